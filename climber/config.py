@@ -158,7 +158,7 @@ class ModelSettings(Section):
 class NightSettings(Section):
     budget: int = Field(default=500, gt=0)
     workers: int = Field(default=2, gt=0)
-    attempts: int = Field(default=8, gt=0)  # edits tried for one cluster in a night
+    attempts: int = Field(default=12, gt=0)  # edits tried for one cluster in a night
     retries: int = Field(default=2, ge=0)
     retry_wait: float = Field(default=1.0, ge=0)
     expiry_days: float = Field(default=7, ge=0)

@@ -18,8 +18,6 @@ from climber.evaluation import preflight
 from climber.evaluation.check import find_fork
 from climber.evaluation.evaluator import Evaluator, Options, Setting, evaluating
 from climber.findings import OTHER, Cluster
-from climber.ingest import ingest
-from climber.ingest.fetching import fetch
 from climber.models import Models
 from climber.nights import Night, Progress, StopReason
 from climber.processes import Children
@@ -138,6 +136,7 @@ def _climb(setting: Setting, evaluator: Evaluator, proposer: Proposer | None, op
     limit = None
     if not evaluator.night.winner:
         _rounds(setting, evaluator, proposer)
+        evaluator.search.settle()
         limit = evaluator.limit
         evaluator.tune()
         evaluator.search.finish()
@@ -227,6 +226,10 @@ def _conclude(setting: Setting, evaluator: Evaluator, reason: StopReason) -> Out
 
 
 def _fetch(setting: Setting) -> str | None:
+    if not setting.harness.config.settings.ingest.command:
+        return None
+    from climber.ingest.fetching import fetch
+
     if problem := fetch(setting.harness.config):
         setting.progress.note(problem)
     return problem
@@ -238,6 +241,8 @@ def _ingest(setting: Setting) -> int:
     inboxes = [found for path in paths for found in glob.glob(path, recursive=True)]  # noqa: PTH207
     if not inboxes:
         return 0
+    from climber.ingest import ingest  # with every reader, which a night with no traces can do without
+
     report = ingest(inboxes, config, setting.journal.store)
     setting.progress.note(f"Ingested {counted(report.new_runs, 'new run')}.")
     if report.rejected:

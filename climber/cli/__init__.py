@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when that command runs."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -7,6 +8,8 @@ import click
 
 from climber.errors import ClimberError
 
+# Between collections of garbage. At Python's 700, they take a tenth of a night's own time.
+_ALLOCATIONS = 100_000
 # Each command's module and summary, in the order of a night.
 _COMMANDS = {
     "demo": ("demo", "Make an example agent and run a night on it."),
@@ -43,6 +46,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        gc.set_threshold(_ALLOCATIONS)
         module = importlib.import_module(f"climber.cli.{_COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command

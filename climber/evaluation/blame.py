@@ -1,4 +1,4 @@
-"""What one case's results say of the edits that they were run with."""
+"""How likely one case's results are, given the chance that each edit breaks it."""
 
 import math
 from collections import defaultdict
@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from climber.evaluation.ledger import Version
+from climber.evaluation.ledger import BASE, Version
 
-Tally = Mapping[
-    Version, tuple[int, int]
-]  # for each version: the runs that went badly, and those that went well
+# For each version of one case: the runs that went badly, and those that went well.
+Tally = tuple[tuple[Version, int, int], ...]
 _Beta = tuple[float, float]  # a prior for a case's rate of bad runs, as (bad, good)
+
+_MOST_VERSIONS = 7  # of one case. The work doubles with each
 
 
 @dataclass(frozen=True)
@@ -23,51 +24,39 @@ class Noise:
     broken: _Beta
 
 
-def weigh(tally: Tally, priors: Mapping[str, float], noise: Noise) -> tuple[float, dict[str, float]]:
-    """The chance of these results, and for each edit how many times likelier they are if it breaks the case.
+def with_run(tally: Tally, version: Version, went_well: bool) -> Tally:
+    bad, good = next(((bad, good) for known, bad, good in tally if known == version), (0, 0))
+    others = (row for row in tally if row[0] != version)
+    return (*others, (version, bad + (not went_well), good + went_well))
 
-    Edits break the case independently, with their `priors`, and any one is enough. The sum over all
-    subsets of edits is exact: it runs over sets of broken versions, as bits, and those are few.
+
+def latest(tally: Tally) -> Tally:
+    """As much of a tally as can be weighed, with room for one more version."""
+    return tally[-_MOST_VERSIONS + 1 :]
+
+
+@lru_cache(maxsize=2048)
+def terms(tally: Tally, noise: Noise) -> Mapping[Version, float]:
+    """The chance of these results as a sum. Each term is a number, to be multiplied by the chance that
+    none of a set of edits breaks the case.
+
+    Any one edit is enough to break a version. The terms come by inclusion and exclusion over the sets of
+    versions that are sound, so the sum is exact however many edits there are.
     """
-    versions, counts = list(tally), list(tally.values())
-    groups: dict[int, list[str]] = defaultdict(list)
-    for edit in priors:
-        if bits := sum(1 << n for n, version in enumerate(versions) if edit in version):
-            groups[bits].append(edit)
-    spared = {bits: math.prod(1 - priors[edit] for edit in edits) for bits, edits in groups.items()}
-    all_bad, all_good = (sum(column) for column in zip(*counts, strict=True))
-    known: dict[int, float] = {}
-
-    def likelihood(broken: int) -> float:
-        if broken not in known:
-            bad = sum(count[0] for n, count in enumerate(counts) if broken >> n & 1)
-            good = sum(count[1] for n, count in enumerate(counts) if broken >> n & 1)
-            known[broken] = _sequence(bad, good, noise.broken) * _sequence(
-                all_bad - bad, all_good - good, noise.sound
-            )
-        return known[broken]
-
-    start = {0: 1 - noise.already, (1 << len(versions)) - 1: noise.already}
-    total, ratios = sum(chance * likelihood(broken) for broken, chance in start.items()), {}
-    for bits, edits in groups.items():
-        others = _spread(start, [item for item in spared.items() if item[0] != bits]).items()
-        with_it = sum(chance * likelihood(broken | bits) for broken, chance in others)
-        without = sum(chance * likelihood(broken) for broken, chance in others)
-        total = with_it + spared[bits] * (without - with_it)
-        for edit in edits:
-            ratios[edit] = with_it / (with_it + spared[bits] / (1 - priors[edit]) * (without - with_it))
-    return total, ratios
-
-
-def _spread(chances: dict[int, float], groups: list[tuple[int, float]]) -> dict[int, float]:
-    """The chance of each set of broken versions, once these groups of edits have had their turn."""
-    for bits, spared in groups:
-        after: dict[int, float] = defaultdict(float)
-        for broken, chance in chances.items():
-            after[broken] += chance * spared
-            after[broken | bits] += chance * (1 - spared)
-        chances = after
-    return chances
+    all_bad, all_good = sum(row[1] for row in tally), sum(row[2] for row in tally)
+    sound = [(BASE, 0, 0)]  # indexed by a set of versions, as bits
+    for version, bad, good in tally:
+        sound += [(edits | version, b + bad, g + good) for edits, b, g in sound]
+    factors = [
+        _sequence(bad, good, noise.sound) * _sequence(all_bad - bad, all_good - good, noise.broken)
+        for _, bad, good in sound
+    ]
+    found: dict[Version, float] = defaultdict(float, {BASE: noise.already * factors[0]})
+    for bit in (1 << n for n in range(len(tally))):
+        factors = [value - factors[n ^ bit] if n & bit else value for n, value in enumerate(factors)]
+    for (edits, _, _), factor in zip(sound, factors, strict=True):
+        found[edits] += (1 - noise.already) * factor
+    return found
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,8 @@
 """What the search knows: the stack so far, and what the recorded results say of it."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -10,6 +11,7 @@ from climber.evaluation.ledger import BASE, Ledger, Result, Version
 from climber.findings import Cluster
 
 _RELIABLE = 0.7
+_GROWN = 2.5  # standard errors
 _RUNS_SHOWN = 12
 _MOST_RUNS = 4  # of a case that keeps failing in other ways, before it is repeated no more
 
@@ -19,8 +21,9 @@ class Problem:
     """A cluster, as it stands on the stack."""
 
     cluster: Cluster
+    on_base: float = 1.0  # how often it recurs in cases that showed it on the base
     failing: dict[str, Result] = field(default_factory=dict)  # by case, the surest first
-    unrepeated: list[str] = field(default_factory=list)  # those that were only run once
+    unrepeated: dict[str, int] = field(default_factory=dict)  # those run again less than twice, by how often
     recurred: int = 0  # when one of its cases was run again
     cleared: int = 0
 
@@ -38,6 +41,7 @@ class Board:
     ledger: Ledger = field(default_factory=Ledger)
     cluster_of: dict[frozenset[str], Cluster | None] = field(default_factory=dict)  # by symptoms
     near: set[Version] = field(default_factory=set)  # batches that were kept, less a few edits
+    _recurrences: tuple[object, dict[str, float]] = field(default=(None, {}), init=False)
 
     def standing(self, case: str) -> list[Result]:
         """The results that no discarded edit had a part in."""
@@ -57,46 +61,82 @@ class Board:
         """The edits that were written for a cluster."""
         return {edit.id for edit in self.edits.values() if edit.cluster_id == cluster_id}
 
+    def faults(self, case: str) -> set[str]:
+        """The clusters that a case has failed in."""
+        return {cluster.id for r in self.ledger.of(case) if (cluster := self.cluster_of.get(r.symptoms))}
+
+    def is_blocked(self, case: str, inherent: Set[str]) -> bool:
+        """Whether the case has one of these faults, and the stack has no edit for it."""
+        faults = self.faults(case) & inherent
+        return bool(faults and faults - {self.edits[edit].cluster_id for edit in self.stack})
+
+    def grown(self) -> set[str]:
+        """The clusters that are far more common with edits than without, so that harm may look like them."""
+        before: Counter[str | None] = Counter()
+        after: Counter[str | None] = Counter()
+        for result in self.ledger.samples:
+            cluster = self.cluster_of.get(result.symptoms)
+            (after if result.version else before)[cluster.id if cluster else None] += 1
+        ratio = after.total() / (before.total() + 1)
+        usual = {key: ratio * (before[key] + 0.5) for key in after if key}
+        return {key for key, n in usual.items() if after[key] - n > _GROWN * math.sqrt(n * (1 + ratio))}
+
     def inherent(self) -> set[str]:
         """The clusters that are the base's own: its cases show them again and again, until mended."""
         return {key for key, chance in self.recurrences().items() if chance >= _RELIABLE}
 
     def recurrences(self) -> dict[str, float]:
         """For clusters seen on the base: how often such a case fails that way again, with no edit for it."""
+        basis = self.ledger.size, len(self.edits), list(self.cluster_of.items())
+        if basis != self._recurrences[0]:
+            self._recurrences = basis, self._count_recurrences()
+        return self._recurrences[1]
+
+    def _count_recurrences(self) -> dict[str, float]:
         again: dict[str, list[bool]] = defaultdict(list)
         fixes = cache(self.fixes)
-        for case in self.cases:
-            results = self.ledger.of(case)
-            first = next((r for r in results if not r.version and r.failed), None) if results[1:] else None
-            if first and (cluster := self.cluster_of.get(first.symptoms)):
-                others = (r for r in results if r is not first and r.version.isdisjoint(fixes(cluster.id)))
+        for case, first in self.ledger.failed_on_base.items():
+            if cluster := self.cluster_of.get(first.symptoms):
+                unmended = (r for r in self.ledger.of(case) if r.version.isdisjoint(fixes(cluster.id)))
+                others = (r for r in unmended if r is not first)
                 again[cluster.id] += [r.failed for r in others if r.passed or r.shows(cluster.signatures)]
         return {key: (sum(shown) + 0.5) / (len(shown) + 1) for key, shown in again.items() if shown}
 
     def unchecked(self) -> list[str]:
-        """The cases that the stack has yet to run, first those that the most of its edits have never met."""
-        quoted = self.quoted()
+        """The cases that the stack has yet to run, first those that the most of its edits have never met.
+        Of those, one that is known to pass goes first: its failure would be news."""
+        quoted, inherent = self.quoted(), self.inherent()
 
-        def familiarity(case: str) -> tuple[int, int]:
+        def familiarity(case: str) -> tuple[bool, int, int]:
             results = self.ledger.tried(case)
-            return len(self.stack & BASE.union(*(result.version for result in results))), len(results)
+            if not results:
+                return False, 0, 0
+            met = self.stack & BASE.union(*(result.version for result in results))
+            return self.is_blocked(case, inherent), len(met), -1 if results[0].passed else len(results)
 
         fresh = (case for case in self.cases if case not in quoted)
         return sorted(
             (c for c in fresh if all(r.version != self.stack for r in self.ledger.tried(c))), key=familiarity
         )
 
+    @property
+    def has_unchecked(self) -> bool:
+        quoted, tried = self.quoted(), self.ledger.tried
+        fresh = (case for case in reversed(self.cases) if case not in quoted)
+        return any(all(result.version != self.stack for result in tried(case)) for case in fresh)
+
     def seen(self) -> int:
-        return sum(bool(self.ledger.of(case)) for case in self.cases)
+        return self.ledger.cases
 
     def problems(self) -> dict[str, Problem]:
         """By cluster id. A result speaks for a cluster only if it had the same edits for that cluster."""
-        fixes, inherent = cache(self.fixes), self.inherent()
+        fixes, inherent, on_base = cache(self.fixes), self.inherent(), self.recurrences()
         problems: dict[str, Problem] = {}
         sureness: Counter[tuple[str, str]] = Counter()
         quoted = self.quoted()
         for case in (case for case in self.cases if case not in quoted):
-            scored = self.ledger.of(case)
+            if not (scored := self.ledger.of(case)):
+                continue
             for cluster in {c.id: c for r in scored if (c := self.cluster_of.get(r.symptoms))}.values():
                 # A discarded edit may have caused a failure, but not one that the base is known for.
                 results, own = scored if cluster.id in inherent else self.standing(case), fixes(cluster.id)
@@ -106,7 +146,7 @@ class Board:
                 shown = [result.shows(cluster.signatures) for result in relevant]
                 if not any(shown):
                     continue
-                problem = problems.setdefault(cluster.id, Problem(cluster))
+                problem = problems.setdefault(cluster.id, Problem(cluster, on_base.get(cluster.id, 1.0)))
                 later = shown[shown.index(True) + 1 :]
                 recurred, cleared = sum(later), len(later) - sum(later)
                 if self.ledger.noisy:  # Otherwise it was another edit that cleared it, and not chance.
@@ -116,7 +156,7 @@ class Board:
                 problem.recurred += recurred
                 if recurred >= cleared and (shown[-1] or (self.ledger.noisy and recurred > cleared)):
                     problem.failing[case] = [r for r in relevant if r.shows(cluster.signatures)][-1]
-                    problem.unrepeated += [] if later or len(scored) > _MOST_RUNS else [case]
+                    problem.unrepeated |= {} if later[1:] or len(scored) > _MOST_RUNS else {case: len(later)}
                     sureness[cluster.id, case] = (
                         recurred - cleared - len({r.symptoms for r in scored if r.failed})
                     )

@@ -345,6 +345,9 @@ def evaluating(
             setting.progress.note(line)
         try:
             yield evaluator
+        except KeyboardInterrupt:
+            evaluator.rig.stop()
+            raise
         except ClimberError as error:
             evaluator.night.error = str(error)
             evaluator.end("failed")

@@ -11,7 +11,7 @@ from climber.evaluation.ledger import BASE, Job, Result, Version
 from climber.evaluation.meter import Meter
 from climber.evaluation.replays import replay_obstacle
 from climber.evaluation.rig import BuildError, Rig
-from climber.evaluation.rollouts import Rollouts, Subject, seed_for
+from climber.evaluation.rollouts import Order, Rollouts, Subject, seed_for
 from climber.evaluation.transcripts import as_run, cost_of
 from climber.evaluation.versions import Versions
 from climber.findings import Finding
@@ -21,6 +21,8 @@ from climber.records import Run
 from climber.store.shelf import Shelf
 
 Detect = Callable[[Run], list[Finding]]
+
+_SLOW = 0.5  # seconds a rollout, from which a night's length is the agent's and not Climber's own
 
 
 class RealField:
@@ -76,17 +78,27 @@ class RealField:
     def width(self) -> int:
         return self._rollouts.workers
 
-    def run(self, jobs: Sequence[Job]) -> list[Result | None]:
+    @property
+    def is_slow(self) -> bool:
+        return self._meter.pace >= _SLOW
+
+    def run(self, jobs: Sequence[Job], spare: Sequence[Job] = ()) -> list[Result | None]:
+        taken = {order.case.id for order in self._rollouts.withdraw()}
         runnable = [n for n, job in enumerate(jobs[: self.left]) if not self.obstacle(job.version)]
-        orders = [
-            self._rollouts.order(self.subject(jobs[n].version), self._dev[jobs[n].case], jobs[n].purpose)
-            for n in runnable
-        ]
-        done = dict(zip(runnable, self._rollouts.run(orders, self.ceiling), strict=True))
+        orders = [self._order(jobs[n]) for n in runnable]
+        extra = [self._order(job) for job in spare if job.case not in taken]
+        done = dict(zip(runnable, self._rollouts.run(orders, self.ceiling, extra), strict=True))
+        self.collect()
         return [
             self._enter(rollout, job.version) if (rollout := done.get(n)) else None
             for n, job in enumerate(jobs)
         ]
+
+    def collect(self, *, last: bool = False) -> int:
+        ended = self._rollouts.collect(last=last)
+        for rollout in ended:
+            self._enter(rollout, frozenset(rollout.edits))
+        return len(ended)
 
     def subject(self, version: Version) -> Subject:
         if version not in self._subjects:
@@ -113,6 +125,9 @@ class RealField:
 
     def move(self, edit: Candidate, state: State, reason: str) -> None:
         self._shelf.move(edit, state, self._masker.text(reason))
+
+    def _order(self, job: Job) -> Order:
+        return self._rollouts.order(self.subject(job.version), self._dev[job.case], job.purpose)
 
     def _find_obstacle(self, version: Version) -> str | None:
         if self._versions.snapshot(version) is None:

@@ -1,145 +1,144 @@
-"""How likely each edit is to break cases, given every rollout so far.
+"""How likely each stacked edit is to break cases, given every rollout so far.
 
-Each edit breaks an unknown share of cases. Every case is evidence about all the edits that it was run
-with, and what is known of an edit explains its other cases: the two are iterated (belief propagation).
+A hypothesis says which edits are harmful, and what share of cases each of those breaks. Bayes' rule weighs
+them all. Edits are never judged one by one: those that always ran together would each take the blame.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
-from climber.evaluation.blame import Noise, Tally, weigh
+import numpy as np
+from numpy.typing import NDArray
+
+from climber.evaluation.blame import Noise, Tally, terms, with_run
 from climber.evaluation.ledger import Version
 
-# The shares of cases that an edit may break. The first stands for none.
-_SHARES = (0.002, 0.04, 0.12, 0.25, 0.5)
-_IF_HARMFUL = (0.2, 0.35, 0.3, 0.15)
-_HARMFUL, _HARMLESS = 1.5, 3.5  # edits imagined before tonight's own are counted
+_Grid = NDArray[np.float64]  # a number for each hypothesis: by share, then by set of harmful edits
+
+_SHARES = np.array([0.04, 0.12, 0.25, 0.5])  # of cases, that a harmful edit may break
+# The edits that are imagined before tonight's own are counted: harmful ones by their share, and the rest.
+_HARMFUL, _HARMLESS = np.array([0.3, 0.525, 0.45, 0.225]), 3.5
+_CORE = 9  # edits of which every set is a hypothesis
+_PARTNERS = 5  # of those, that any further edit may be harmful together with
+_PROMOTED = 0.1  # by how much more a further edit must be suspected, to take a place in the core
 
 
 class Harm:
     def __init__(self) -> None:
-        self.noise = Noise(0.1, (1, 7), (5, 1))
-        self.tallies: dict[str, Tally] = {}
-        self._ratios: dict[str, dict[str, float]] = {}  # by case, then edit
-        self._logs: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(_SHARES))  # by edit, then share
-        self._beliefs: dict[str, list[float]] = {}
-        self._prior = _prior(_HARMFUL / (_HARMFUL + _HARMLESS))
-        self._tracked: frozenset[str] = frozenset()
-        self._troubled: list[str] = []  # the cases that have gone badly with some edit
-        self._priors_used: dict[str, dict[str, float]] = {}
+        self.tallies: Mapping[str, Tally] = {}
+        self._noise = Noise(0.1, (1, 7), (5, 1))
+        self._unstacked: dict[str, _Grid] = {}  # the chance of each share, as last believed
+        self._beliefs: dict[str, _Grid] = {}
+        self._arrange([])
+        self._weigh()
 
-    def update(self, tallies: Mapping[str, Tally], tracked: frozenset[str], noise: Noise) -> None:
-        """Takes in the cases that have changed, and weighs again those that have gone badly."""
-        self.noise, self._tracked = noise, tracked
-        for case in self.tallies.keys() - tallies.keys():
-            self._replace(case, {})
-        changed = [case for case, tally in tallies.items() if self.tallies.get(case) != tally]
-        self.tallies = dict(tallies)
-        self._troubled = [
-            case for case, tally in tallies.items() if any(v and bad for v, (bad, _) in tally.items())
-        ]
-        again = [case for case in self._troubled if self._has_shifted(case)]
-        for case in (*changed, *again):
-            priors = self._priors_used[case] = self._priors(case, tallies[case])
-            self._replace(case, weigh(tallies[case], priors, noise)[1])
-        harmful = sum(map(self.chance, self._logs))
-        self._prior = _prior((_HARMFUL + harmful) / (_HARMFUL + _HARMLESS + len(self._logs)))
-        self._beliefs.clear()
+    def update(self, tallies: Mapping[str, Tally], stack: Version, noise: Noise) -> None:
+        self.tallies = tallies
+        if stack != self._stack or noise != self._noise:
+            known = self._unstacked | self._beliefs
+            self._unstacked = {edit: belief for edit, belief in known.items() if edit not in stack}
+            self._noise = noise
+            self._arrange(self._by_suspicion(stack))
+        self._weigh()
+        chances = [self.chance(edit) for edit in self._edits]
+        if chances[_CORE:] and max(chances[_CORE:]) > min(chances[:_CORE]) + _PROMOTED:
+            self._arrange(self._by_suspicion(stack))
+            self._weigh()
+
+    def fit(self, noise: Noise) -> float:
+        """The logarithm of how likely the last update's results are with this noise, up to a constant."""
+        kept = self._noise, self._likelihoods, self._logs
+        if noise != self._noise:
+            self._noise, self._likelihoods, self._logs = noise, {}, {}
+        logs = self._posterior()
+        self._noise, self._likelihoods, self._logs = kept
+        return float(np.logaddexp.reduce(logs, None))
 
     def chance(self, edit: str) -> float:
         """That it breaks any share worth the name."""
-        return 1 - self._belief(edit)[0]
+        return float(self._belief(edit).sum())
 
     def share(self, edit: str) -> float:
         """The share of cases that it is expected to break."""
-        return _mean(self._belief(edit))
+        return float(self._belief(edit) @ _SHARES)
 
-    def blame(self, edit: str) -> dict[str, float]:
-        """For each case that has gone badly with the edit, the chance that the edit broke it."""
-        chances = {}
-        for case in self._troubled:
-            if any(bad and edit in version for version, (bad, _) in self.tallies[case].items()):
-                prior, ratio = self._prior_for(edit, case), self._ratios[case].get(edit, 0.0)
-                chances[case] = prior * ratio / (prior * ratio + 1 - prior)
-        return chances
+    def blame(self, case: str) -> dict[str, float]:
+        """For each stacked edit, the chance that it breaks this case."""
+        if (tally := self.tallies[case]) not in self._blames:
+            likelihood = self._likelihood(tally)
+            spared = likelihood.take(self._less, 1) * ((1 - _SHARES)[:, None] / likelihood)[..., None]
+            self._blames[tally] = ((1 - spared) * self._sets).reshape(likelihood.size, -1)
+        return dict(zip(self._edits, (self._weights.ravel() @ self._blames[tally]).tolist(), strict=True))
 
-    def worth(self, case: str, versions: Sequence[Version], edits: Iterable[str]) -> list[float]:
-        """For one more run of the case on each version: the expected square of how far it moves these
-        edits' chances of being harmful."""
-        tally = self.tallies.get(case, {})
-        priors = self._priors(case, [*tally, *versions])
-        apart = {edit: self._apart_from(edit, case) for edit in edits if edit in priors}
-        worths = []
-        for version in versions:
-            bad, good = tally.get(version, (0, 0))
-            (one, if_bad), (other, if_good) = (
-                weigh({**tally, version: count}, priors, self.noise)
-                for count in ((bad + 1, good), (bad, good + 1))
-            )
-            moves = (
-                belief[0] / _factor(priors[edit], if_bad[edit])
-                - belief[0] / _factor(priors[edit], if_good[edit])
-                for edit, belief in apart.items()
-                if edit in if_bad
-            )
-            spread = one * other / (one + other) ** 2
-            worths.append(spread * sum(move**2 for move in moves))
-        return worths
+    def lesson(self, case: str | None, version: Version) -> NDArray[np.float64]:
+        """For one more run of a case, or of a fresh one: the standard deviation of how far it moves each
+        edit's chance of being harmful, signed by the way that a bad run moves it."""
+        tally = self.tallies[case] if case else ()
+        goes_badly = self._likelihood(with_run(tally, version, False)) / self._likelihood(tally)
+        joint = (self._weights * goes_badly).sum(0)
+        bad = float(joint.sum())
+        moves: NDArray[np.float64] = (joint - bad * self._weights.sum(0)) @ self._sets
+        return moves / math.sqrt(max(bad * (1 - bad), 1e-9))
 
-    def _has_shifted(self, case: str) -> bool:
-        """Whether what is believed of its edits has moved enough for the case to be weighed again."""
-        used = self._priors_used.get(case, {}).items()
-        return any(abs(self._prior_for(edit, case) - prior) > 0.2 * prior + 0.004 for edit, prior in used)
+    def _belief(self, edit: str) -> _Grid:
+        return self._beliefs.get(edit, self._unstacked.get(edit, self._untried))
 
-    def _prior_for(self, edit: str, case: str) -> float:
-        ratio, weighted, total = self._ratios.get(case, {}).get(edit, 1.0) - 1, 0.0, 0.0
-        for chance, share in zip(self._belief(edit), _SHARES, strict=True):
-            weight = chance / (1 + share * ratio)
-            weighted, total = weighted + weight * share, total + weight
-        return weighted / total
+    def _by_suspicion(self, stack: Version) -> list[str]:
+        return sorted(stack, key=lambda edit: (-self.chance(edit), edit))
 
-    def _priors(self, case: str, versions: Iterable[Version]) -> dict[str, float]:
-        edits = sorted(self._tracked & frozenset[str]().union(*versions))
-        return {edit: self._prior_for(edit, case) for edit in edits}
+    def _arrange(self, edits: Sequence[str]) -> None:
+        """Lists the hypotheses, with their priors. Taking an edit from any of them gives another."""
+        self._edits, self._stack = edits, frozenset(edits)
+        sets = list(range(2 ** min(len(edits), _CORE)))
+        sets += [1 << n | rest for n in range(_CORE, len(edits)) for rest in range(2**_PARTNERS)]
+        index, columns = {bits: n for n, bits in enumerate(sets)}, range(len(edits))
+        self._sets = np.array([[bits >> n & 1 for n in columns] for bits in sets], float)
+        self._less = np.array([[index[bits & ~(1 << n)] for n in columns] for bits in sets], int)
+        by_share = _HARMFUL + sum(self._unstacked.values())
+        harmful = float(by_share.sum())
+        harmless = _HARMFUL.sum() + _HARMLESS + len(self._unstacked) - harmful
+        sizes = [bits.bit_count() for bits in sets]
+        by_size = [math.lgamma(harmful + n) + math.lgamma(harmless + len(edits) - n) for n in sizes]
+        self._prior = np.log(by_share)[:, None] + by_size
+        self._untried = by_share / (harmful + harmless)
+        self._spared: dict[Version, _Grid] = {}
+        self._likelihoods: dict[Tally, _Grid] = {}
+        self._logs: dict[Tally, _Grid] = {}
+        self._blames: dict[Tally, _Grid] = {}  # by hypothesis, then edit
+        self._spares = {edit: 1 - float(belief @ _SHARES) for edit, belief in self._unstacked.items()}
+        self._usually_spares = 1 - float(self._untried @ _SHARES)
 
-    def _belief(self, edit: str) -> list[float]:
-        if edit not in self._beliefs:
-            logs = self._logs.get(edit) or [0.0] * len(_SHARES)
-            most = max(logs)
-            self._beliefs[edit] = _normal(
-                [p * math.exp(log - most) for p, log in zip(self._prior, logs, strict=True)]
-            )
-        return self._beliefs[edit]
+    def _posterior(self) -> _Grid:
+        logs = self._prior.copy()
+        for tally, cases in Counter(self.tallies.values()).items():
+            if tally not in self._logs:
+                self._logs[tally] = np.log(self._likelihood(tally))
+            logs += cases * self._logs[tally]
+        return logs
 
-    def _apart_from(self, edit: str, case: str) -> list[float]:
-        """The belief with one case's evidence taken out, so that it is not counted twice."""
-        ratio = self._ratios.get(case, {}).get(edit, 1.0)
-        return _normal(
-            [p / _factor(share, ratio) for p, share in zip(self._belief(edit), _SHARES, strict=True)]
-        )
+    def _weigh(self) -> None:
+        logs = self._posterior()
+        weights = np.exp(logs - logs.max())
+        self._weights: _Grid = weights / weights.sum()
+        self._beliefs = dict(zip(self._edits, (self._weights @ self._sets).T, strict=True))
+        by_share = _HARMFUL + sum(self._unstacked.values()) + sum(self._beliefs.values())
+        self._untried = by_share / (_HARMFUL.sum() + _HARMLESS + len(self._unstacked) + len(self._beliefs))
 
-    def _replace(self, case: str, ratios: dict[str, float]) -> None:
-        old, self._ratios[case] = self._ratios.get(case, {}), ratios
-        for edit in {**old, **ratios}:
-            was, now, logs = old.get(edit, 1.0), ratios.get(edit, 1.0), self._logs[edit]
-            for n, share in enumerate(_SHARES):
-                logs[n] += math.log(_factor(share, now) / _factor(share, was))
-            self._beliefs.pop(edit, None)
+    def _likelihood(self, tally: Tally) -> _Grid:
+        if tally not in self._likelihoods:
+            factors: dict[Version, float] = defaultdict(float)
+            for edits, factor in terms(tally, self._noise).items():
+                others = [self._spares.get(edit, self._usually_spares) for edit in edits - self._stack]
+                factors[edits & self._stack] += factor * math.prod(others)
+            total = np.dot(list(factors.values()), [self._spared_by(edits) for edits in factors])
+            # Rounding may take it below 0.
+            self._likelihoods[tally] = np.maximum(total, 1e-30).reshape(len(_SHARES), -1)
+        return self._likelihoods[tally]
 
-
-def _prior(harmful: float) -> list[float]:
-    return [1 - harmful, *(harmful * part for part in _IF_HARMFUL)]
-
-
-def _factor(share: float, ratio: float) -> float:
-    return 1 - share + share * ratio
-
-
-def _mean(belief: list[float]) -> float:
-    return sum(map(float.__mul__, belief, _SHARES))
-
-
-def _normal(weights: list[float]) -> list[float]:
-    total = sum(weights)
-    return [weight / total for weight in weights]
+    def _spared_by(self, edits: Version) -> _Grid:
+        """The chance that none of these stacked edits breaks a case."""
+        if edits not in self._spared:
+            harmful = self._sets @ np.array([edit in edits for edit in self._edits], float)
+            self._spared[edits] = np.exp(np.log1p(-_SHARES)[:, None] * harmful).ravel()
+        return self._spared[edits]

@@ -55,6 +55,8 @@ class Ledger:
         self._tried: dict[str, list[Result]] = defaultdict(list)
         self._scored: dict[str, list[Result]] = defaultdict(list)
         self._firsts: dict[Version, list[Result]] = defaultdict(list)
+        self.samples: list[Result] = []  # the scored results that were not run because of earlier ones
+        self.failed_on_base: dict[str, Result] = {}  # each case's first failure there
         self._flips = self._recurrences = self.size = 0
 
     def add(self, result: Result) -> None:
@@ -67,7 +69,10 @@ class Ledger:
             self._recurrences += result.failed
         else:
             self._firsts[result.version].append(result)
+            self.samples += [result] if result.is_sample else []
         self._scored[result.case].append(result)
+        if result.failed and not result.version:
+            self.failed_on_base.setdefault(result.case, result)
 
     def __iter__(self) -> Iterator[Result]:
         return (result for results in self._tried.values() for result in results)
@@ -85,6 +90,11 @@ class Ledger:
     def firsts(self, version: Version) -> list[Result]:
         """Each case's first result on a version, where it was a sample, not a second look at a failure."""
         return [result for result in self._firsts.get(version, []) if result.is_sample]
+
+    @property
+    def cases(self) -> int:
+        """How many have a score."""
+        return len(self._scored)
 
     @property
     def noisy(self) -> bool:

@@ -31,6 +31,11 @@ class Meter:
         """Whether there is a cap on dollars, and the agent has reported none."""
         return self._usd < math.inf and self._ended > 0 and not self._agent_usd
 
+    @property
+    def pace(self) -> float:
+        """The mean seconds of a rollout so far."""
+        return self._waited / max(1, self._ended)
+
     def count(self, rollout: Rollout) -> None:
         usd = usage(rollout)[2] or 0.0
         self._ended, self._waited = self._ended + 1, self._waited + rollout.seconds
@@ -39,7 +44,7 @@ class Meter:
 
     def allows(self, running: int) -> bool:
         """Whether one more rollout fits, even if it and those under way cost as much as any has."""
-        if self.seconds + self._waited / max(1, self._ended) >= self._seconds:
+        if self.seconds + self.pace >= self._seconds:
             return False
         if self._usd < math.inf and not self._ended:
             return not running and self._usd > 0

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from climber.agent.host import as_program
 from climber.cases import Case
 from climber.config import AgentSettings, GraderSettings, Program
 from climber.errors import ClimberError, OutageError
@@ -42,6 +41,8 @@ class Rig:
         self.harness = harness
         self.agent: AgentSettings = config.settings.agent
         if self.agent.harness is not None:
+            from climber.agent.host import as_program
+
             self.agent = as_program(config.settings, config.root)
         self.grading: GraderSettings = config.settings.grader
         self._cleanup = ExitStack()

@@ -4,6 +4,7 @@ import itertools
 import threading
 import uuid
 from collections import Counter, deque
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -67,13 +68,14 @@ class Rollouts:
         self._folders: dict[str, Path] = {}
         self._recent: deque[Rollout] = deque(maxlen=_OUTAGE_WINDOW)
         self._crashes: int | None = 0  # None once the agent has been seen to work
-        self._spare = 0  # starts that the ceiling still allows, first ones and retries alike
+        self._spare: dict[Future[Rollout], Order] = {}
         self._probe: Order | None = None
         self._losses: Counter[str] = Counter()  # workers lost, by rollout
         since = datetime.now(UTC) - timedelta(days=self._settings.night.expiry_days)
         with journal.store.read() as connection:
             self.stored = {rollout.run_id: rollout for rollout in load_rollouts(connection, night, since)}
             self.spent = count_charges(connection, night.number)
+        self._granted = self._ceiling = self.spent
         self._taken = set(self.stored)
         if any(rollout.reply for rollout in self.stored.values()):
             self._crashes = None
@@ -102,32 +104,66 @@ class Rollouts:
         self._folders[subject.files] = folder
         return folder
 
-    def run(self, orders: list[Order], ceiling: int) -> list[Rollout | None]:
-        """Each order's rollout, or None for those that would take the night's count past `ceiling`."""
-        wanted = [order for order in orders if self.key(order) not in self.stored]
-        waiting, self._spare = deque(wanted), ceiling - self.spent
+    def run(self, orders: list[Order], ceiling: int, spare: Sequence[Order] = ()) -> list[Rollout | None]:
+        """Each order's rollout, or None for those that would take the night's count past `ceiling`.
+
+        `spare` orders go to workers that would be idle, now and until the next call. See `collect`.
+        """
+        self.withdraw()
+        waiting, self._ceiling = deque(o for o in orders if self.key(o) not in self.stored), ceiling
+        optional = deque(spare)
         running: dict[Future[Rollout], Order] = {}
         try:
-            while waiting or running:
-                while waiting and len(running) < self.workers:
-                    if not (self._meter.allows(len(running)) and self._take_spare()):
-                        break
+            while True:
+                while waiting and len(running) < self.workers and self._may_start(len(running)):
                     order = waiting.popleft()
-                    running[self._pool.submit(self._roll, order, self.prepare(order.subject))] = order
+                    running[self._submit(order)] = order
+                while optional and not waiting and self._may_start(len(running)):
+                    order = optional.popleft()
+                    self._spare[self._submit(order)] = order
                 if not running:
                     break
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    self._meter.count(future.result())
-                    self._watch(order := running.pop(future), future.result())
-                    self._progress.advance(self.spent, self._night.budget, order.purpose)
+                    self._take_in(running.pop(future), future.result())
         except KeyboardInterrupt:
             self._rig.stop()
             raise
         finally:
             wait(running)
+        in_use = {order.subject.files for order in self._spare.values()}
         for files in list(self._folders)[:-_COPIES_KEPT]:
-            self._rig.discard(self._folders.pop(files))
+            if files not in in_use:
+                self._rig.discard(self._folders.pop(files))
         return [self.stored.get(self.key(order)) for order in orders]
+
+    def withdraw(self) -> list[Order]:
+        """Takes back the spare orders that have not started, and returns the rest."""
+        for future in reversed(list(self._spare)):
+            if future.cancel():
+                self._taken.discard(self.key(self._spare.pop(future)))
+                with self._lock:
+                    self._granted -= 1
+        return list(self._spare.values())
+
+    def collect(self, *, last: bool = False) -> list[Rollout]:
+        """The spare rollouts that have ended since the last call. The `last` call waits for the rest."""
+        if last:
+            self.withdraw()
+        ended = [future for future in self._spare if last or future.done()]
+        for future in ended:
+            self._take_in(self._spare.pop(future), future.result())
+        return [future.result() for future in ended if future.result().run_id in self.stored]
+
+    def _may_start(self, running: int) -> bool:
+        return self._meter.allows(running + len(self._spare)) and self._grant()
+
+    def _submit(self, order: Order) -> Future[Rollout]:
+        return self._pool.submit(self._roll, order, self.prepare(order.subject))
+
+    def _take_in(self, order: Order, rollout: Rollout) -> None:
+        self._meter.count(rollout)
+        self._watch(order, rollout)
+        self._progress.advance(self.spent, self._night.budget, order.purpose)
 
     def regrade(self, cases: dict[str, Case]) -> list[Rollout]:
         """The stored rollouts of these cases as they are today, all scored by today's grader."""
@@ -156,7 +192,7 @@ class Rollouts:
     def _roll(self, order: Order, folder: Path) -> Rollout:
         rollout = self._attempt(order, folder)
         for attempt in range(self._settings.night.retries):
-            if rollout.reply or rollout.fault or not self._take_spare():
+            if rollout.reply or rollout.fault or not self._grant():
                 break
             self._rig.pause(attempt)
             rollout = self._attempt(order, folder)
@@ -220,10 +256,12 @@ class Rollouts:
         self._journal.add(rollout, as_run(rollout, case, self._rig.grading, self._masker))
         self.stored[rollout.run_id] = rollout
 
-    def _take_spare(self) -> bool:
+    def _grant(self) -> bool:
+        """Whether the ceiling allows one more start, be it a first one or a retry."""
         with self._lock:
-            self._spare -= 1
-            return self._spare >= 0
+            allowed = self._granted < self._ceiling
+            self._granted += allowed
+            return allowed
 
     def _watch(self, order: Order, rollout: Rollout) -> None:
         """Stops a night that is paying for nothing."""
@@ -256,7 +294,7 @@ class Rollouts:
         if on_base:
             lost = sum(recent.score is None for recent in on_base)
             return lost < len(on_base) and 2 * lost < len(unscored)
-        if self._probe is None or not self._take_spare():
+        if self._probe is None or not self._grant():
             return False
         probe = self.order(self._probe.subject, self._probe.case, self._probe.purpose)
         self._recent.clear()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from climber.evaluation.board import Problem
@@ -12,6 +13,7 @@ from climber.text import counted
 _SURE = 0.93
 _LIKELY = 0.8  # enough where there is nothing more to run
 _MOST_ROLLOUTS = 12
+_MOST_HIDDEN = 3  # runs of one case that tell nothing
 # If an edit helps at all: the share of its cluster that it mends, and how likely each share is.
 _MENDS = {0.98: 0.5, 0.6: 0.3, 0.3: 0.2}
 _RATES = [(n + 0.5) / 50 for n in range(50)]
@@ -50,7 +52,13 @@ def chance_it_helps(gone: int, stayed: int, recurred: int, cleared: int) -> floa
 
 
 def screen(
-    version: Version, problem: Problem, cases: list[str], ledger: Ledger, trial: Trial, step: int
+    version: Version,
+    problem: Problem,
+    cases: list[str],
+    ledger: Ledger,
+    trial: Trial,
+    step: int,
+    least: float = 0,
 ) -> Inquiry[Screening]:
     """Runs `version` on the cases, `step` at a time, until the answer is plain or the pruner ends it."""
     exact = ledger.deterministic
@@ -67,10 +75,12 @@ def screen(
         found = Screening(chance_it_helps(gone, len(scored) - gone, *record), gone, len(scored))
         if found.chance >= _SURE or not planned or sum(result.score is None for result in results) > 1:
             break
-        if results and not trial.goes_on(found.chance, len(results)):
+        if results and not (trial.goes_on(found.chance, len(results)) and found.chance >= least):
             break
         more = yield [Job(version, case, "screen") for case in planned[:step]]
         results, planned = results + more, planned[step:] if more else []
+        hidden = Counter(result.case for result in results if _is_hidden(result, problem, ledger))
+        planned = [case for case in planned if hidden[case] < _MOST_HIDDEN]
     trial.finish(found.chance)
     return found
 

@@ -1,20 +1,19 @@
 """The schedule: sample, screen, stack and trim. It decides what to run, and leaves running to a `Field`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from climber.candidates import Candidate, State, Target
+from climber.candidates import Candidate, Target
 from climber.config import GoalSettings
 from climber.evaluation import batch, limits, tuning
 from climber.evaluation.board import Board, Problem
-from climber.evaluation.ledger import BASE, REPEATS_TO_TRUST, Inquiry, Job, Result, Version
+from climber.evaluation.ledger import BASE, REPEATS_TO_TRUST, Job, Version
 from climber.evaluation.screen import screen
 from climber.evaluation.trials import SettingTrials, Trials
 from climber.evaluation.trim import Trimmer
+from climber.evaluation.waves import Field, Waves
 from climber.findings import Cluster
 from climber.text import Json, counted, one_line
-
-_T = TypeVar("_T")
 
 _FIRST_SAMPLE, _LATER_SAMPLE = 0.15, 0.05  # shares of the search's budget
 _SMALLEST_SAMPLE = 16
@@ -25,43 +24,14 @@ _REPEATS_AT_ONCE = 24
 _SCREENABLE = 10  # unquoted cases that an edit needs, if it teaches by example, to be screened alone
 _COMBINABLE = 8  # edits among which the sampler can learn anything
 _COMBINATIONS = 3
-_PROBES = 4  # second looks at failing cases, at once
-_LAST_PROBES = 8  # with no more rollouts than this left, a fresh case's failure could not be looked into
 _LAST_EDIT = 12  # rollouts, below which no edit is tried
-_RISK = 1.5  # times its expected harm, that an edit must promise when none of that harm could be found
+_RISK = 1.0  # times its expected harm, that an edit must promise when none of that harm could be found
 _ON_BASE = 2  # cases of a cluster that are run on the base, unless it is known to be the base's own
-_RECURRED = 2
-_WIDE = 8  # workers
-_WAVES_KEPT = 30
-
-
-class Field(Protocol):
-    """Where the search's jobs are run."""
-
-    @property
-    def ceiling(self) -> int:
-        """The rollouts that the search may have in all."""
-
-    @property
-    def left(self) -> int: ...
-
-    @property
-    def width(self) -> int: ...
-
-    def run(self, jobs: Sequence[Job]) -> list[Result | None]:
-        """None for each job that the budget did not allow."""
-
-    def obstacle(self, version: Version) -> str | None:
-        """Why this version cannot be run, if it cannot."""
-
-    def workable(self, version: Version) -> Version: ...
-
-    def growth(self, version: Version) -> int:
-        """The bytes that it adds to the harness."""
-
-    def move(self, edit: Candidate, state: State, reason: str) -> None: ...
-
-    def note(self, text: str) -> None: ...
+_RECURRED, _CLEARED = 2, 4  # either is enough to know of a symptom
+_AMPLE = 250  # rollouts left
+_IMPATIENT = 0.5
+_HARM_WAVES = 4
+_FEW = 4  # of a sample, that are waited for where the rest are run behind them
 
 
 class Search:
@@ -71,6 +41,7 @@ class Search:
         self.board, self._field, self._trials = board, field, trials
         self._goal, self._required = goal, required
         self._trimmer = Trimmer(board, field.workable)
+        self._waves = Waves(board, field, self._trimmer)
         self.has_batched = False  # since the last sample
         self._within_limits = BASE
 
@@ -91,7 +62,11 @@ class Search:
         if self.has_batched:  # That was as good as a sample.
             self.has_batched = False
             return True
-        return self._sample(max(_SMALLEST_SAMPLE, int(self._field.ceiling * _LATER_SAMPLE)))
+        if not self._waves.is_wide:
+            return self._sample(max(_SMALLEST_SAMPLE, int(self._field.ceiling * _LATER_SAMPLE)))
+        self._trimmer.weigh()
+        probes = self._waves.probes(self._field.width // 2)
+        return any(self._waves.run(probes)) or self._sample(_FEW) or bool(self._field.collect(last=True))
 
     def learn(self, cluster_of: Mapping[str, Cluster]) -> None:
         """Takes each failed run's cluster. Later runs with the same symptoms need no clustering."""
@@ -112,14 +87,15 @@ class Search:
     def trim(self) -> None:
         """Looks into newly failing cases, a few at a time, since each result changes what to ask next."""
         while self.board.stack:
-            self._trimmer.weigh()
-            if self.can_try_more and self._drop(self._trimmer.culprit(final=False)):
-                continue
-            can_sample = self._field.left > _LAST_PROBES and bool(self.board.unchecked())
-            most = max(_PROBES, self._field.width)
-            if not (self._field.left and any(self._run(self._trimmer.probes(most, can_sample)))):
+            self._drop_culprits()
+            if self._waves.is_wide or not any(self._field.run(self._waves.probes(self._field.width))):
                 break
         self._keep_limits()
+
+    def settle(self) -> None:
+        """Ends the rounds: nothing more is run behind the search's own jobs."""
+        self._waves.is_over = True
+        self._field.collect(last=True)
 
     def tune(self, trials: SettingTrials, make: tuning.Make) -> None:
         """Spends what is left on the user's settings, and stacks the best values if they hold up."""
@@ -131,7 +107,7 @@ class Search:
                 self._field.move(edit, "refused", obstacle)
             return edit if edit and edit.state != "refused" else None
 
-        ranked = self._drive([tuning.tune(board, self._goal, trials, runnable, self._field.left)])[0]
+        ranked = self._waves.drive([tuning.tune(board, self._goal, trials, runnable, self._field.left)])[0]
         for found in ranked:
             if found.edit.id in board.stack:
                 continue
@@ -148,7 +124,7 @@ class Search:
         """With no attempt left to make, an edit stays only if it is likely to mend more than it breaks."""
         self._trimmer.weigh()
         while self._drop(self._trimmer.culprit(final=True)):
-            pass
+            self._trimmer.weigh()
         if returning := [self.board.edits[edit] for edit in self._trimmer.second_best()]:
             self._stack(returning, "it breaks some dev cases, but mends far more, and nothing did better")
         self._keep_limits()
@@ -163,8 +139,14 @@ class Search:
         while board.stack != self._within_limits:
             inquiries = [limits.required_breaker(board, case, field.workable) for case in self._required]
             inquiries.append(limits.dearest(board, self._goal, field.growth, self._trimmer.mended))
-            if not self._drop(next(filter(None, self._drive(inquiries)), None)):
+            if not self._drop(next(filter(None, self._waves.drive(inquiries)), None)):
                 self._within_limits = board.stack
+
+    def _drop_culprits(self) -> None:
+        self._field.collect()
+        self._trimmer.weigh()
+        while self.can_try_more and self._drop(self._trimmer.culprit(False, self._field.left < _AMPLE)):
+            self._trimmer.weigh()
 
     def _drop(self, culprit: limits.Culprit | None) -> bool:
         if culprit:
@@ -180,10 +162,19 @@ class Search:
         """The clusters to write edits for, the most promising first."""
         if not self.can_try_more:
             return []
+        if self._waves.is_wide:
+            self._drop_culprits()
         self._repeat(worth_trying)
         # A symptom that mostly goes away by itself is dear to screen, so it waits until all else is done.
-        least = 0.5 if self.board.unchecked() else 0.3
-        problems = [p for p in self._open_problems(worth_trying) if p.recurrence >= least]
+        least = 0.5 if self.board.has_unchecked else 0.3
+        problems = [p for p in self._open_problems(worth_trying) if min(p.recurrence, p.on_base) >= least]
+        # So does one whose cases all have another fault too, which would hide whether it is gone.
+        inherent = self.board.inherent()
+        problems = [
+            p
+            for p in problems
+            if not all(self.board.is_blocked(c, inherent - {p.cluster.id}) for c in p.failing)
+        ] or problems
         # Late in the night, an edit's harm would not be found, so it must promise more than it risks.
         risk = self._trimmer.risk() * max(0.0, 1 - self._field.left / self._kept_for_harm) * _RISK
         problems = [p for p in problems if len(p.failing) / self.board.seen() >= risk]
@@ -218,12 +209,14 @@ class Search:
 
     @property
     def _kept_for_harm(self) -> int:
-        return min(int(self._field.ceiling * _KEPT_FOR_HARM) + 1, _MOST_KEPT_FOR_HARM, len(self.board.cases))
+        kept = min(int(self._field.ceiling * _KEPT_FOR_HARM) + 1, _MOST_KEPT_FOR_HARM, len(self.board.cases))
+        return max(kept, _HARM_WAVES * self._field.width) if self._waves.is_wide else kept
 
     def _sample(self, count: int) -> bool:
-        idle = -count % self._field.width if self._field.left > 4 * self._field.width else 0
+        fills = self._field.left > 4 * self._field.width and not self._waves.is_wide
+        idle = -count % self._field.width if fills else 0
         cases = self.board.unchecked()[: max(0, count + idle)]
-        return any(self._field.run([Job(self.board.stack, case, "sample") for case in cases]))
+        return any(self._waves.run([Job(self.board.stack, case, "sample") for case in cases]))
 
     def _open_problems(self, worth_trying: "Worth") -> list[Problem]:
         problems = [
@@ -240,26 +233,26 @@ class Search:
         first seen on the stack is run on the base, since an edit may be its cause."""
         board = self.board
         while not board.ledger.deterministic and self.can_try_more:
-            jobs, inherent = [], board.inherent()
-            for problem in self._open_problems(worth_trying):
-                unseen = [
-                    case
-                    for case in problem.failing
-                    if not any(not r.version for r in board.ledger.tried(case))
-                ]
-                if (
-                    unseen
-                    and problem.cluster.id not in inherent
-                    and len(unseen) + _ON_BASE > len(problem.failing)
-                ):
-                    jobs.append(Job(BASE, unseen[0], "repeat"))
-                elif problem.unrepeated and problem.recurred < _RECURRED and problem.cleared < 4:
-                    jobs.append(Job(board.stack, problem.unrepeated[0], "repeat"))
-            if not any(result and result.score is not None for result in self._run(jobs[:_REPEATS_AT_ONCE])):
+            inherent, most = board.inherent(), _RECURRED + 1 if self._waves.is_wide else 1
+            problems = self._open_problems(worth_trying)
+            jobs = [job for p in problems for job in self._repeats(p, p.cluster.id in inherent)[:most]]
+            done = self._waves.run(jobs[:_REPEATS_AT_ONCE])
+            if self._waves.is_wide or not any(result and result.score is not None for result in done):
                 return
+
+    def _repeats(self, problem: Problem, is_inherent: bool) -> list[Job]:
+        board = self.board
+        unseen = [case for case in problem.failing if all(r.version for r in board.ledger.tried(case))]
+        if unseen and not is_inherent and len(unseen) + _ON_BASE > len(problem.failing):
+            return [Job(BASE, case, "repeat") for case in unseen]
+        if problem.recurred >= _RECURRED or problem.cleared >= _CLEARED:
+            return []
+        cases = [case for again in (0, 1) for case, done in problem.unrepeated.items() if done <= again]
+        return [Job(board.stack, case, "repeat") for case in cases]
 
     def _screen(self, entries: list[tuple[Candidate, Problem, list[str]]]) -> None:
         board, step = self.board, min(4, max(1, self._field.width // max(1, len(entries))))
+        least = _IMPATIENT if self._waves.is_wide else 0.0
         inquiries = [
             screen(
                 board.stack | {edit.id},
@@ -268,11 +261,12 @@ class Search:
                 board.ledger,
                 self._trials.ask("screen", frozenset([edit.id])),
                 step,
+                least,
             )
             for edit, problem, cases in entries
         ]
         seen = max(1, board.seen())
-        verdicts = list(zip(entries, self._drive(inquiries), strict=True))
+        verdicts = list(zip(entries, self._waves.drive(inquiries), strict=True))
         for (edit, _, _), found in verdicts:
             self._trimmer.mends[edit.id] = len(edit.cases) / seen * found.gone / max(1, found.rollouts)
         # The better edit goes first, so that it is the one kept where two conflict.
@@ -297,7 +291,7 @@ class Search:
             if chosen in tried or not chosen or self._field.obstacle(board.stack | chosen):
                 trial.finish(tried[chosen].chance if chosen in tried else 0.0)
                 continue
-            found = tried[chosen] = self._drive([batch.compare(board, chosen, trial)])[0]
+            found = tried[chosen] = self._waves.drive([batch.compare(board, chosen, trial)])[0]
             self._field.note(
                 f"  {counted(len(chosen), 'edit')} together {found}: "
                 f"{'kept' if found.survives else 'dropped'}"
@@ -354,31 +348,6 @@ class Search:
             self._field.move(board.edits[other], "superseded", f"it builds on {edit}, which was dropped")
         board.stack = rest
         board.near = {version for version in board.near if edit not in version}
-
-    def _run(self, jobs: Sequence[Job]) -> list[Result | None]:
-        """Workers that these jobs leave idle sample the stack, while there is budget for many more waves."""
-        field, board = self._field, self.board
-        idle = (
-            -len(jobs) % field.width if field.width >= _WIDE and field.left > _WAVES_KEPT * field.width else 0
-        )
-        busy = {job.case for job in jobs}
-        spare = [case for case in board.unchecked() if case not in busy][:idle] if idle else []
-        return field.run([*jobs, *(Job(board.stack, case, "sample") for case in spare)])[: len(jobs)]
-
-    def _drive(self, inquiries: Sequence[Inquiry[_T]]) -> list[_T]:
-        """Advances the inquiries in step, so that their rollouts share the workers."""
-        conclusions: dict[int, _T] = {}
-        answers: dict[int, list[Result] | None] = dict.fromkeys(range(len(inquiries)))
-        while answers:
-            asked: dict[int, list[Job]] = {}
-            for n, results in answers.items():
-                try:
-                    asked[n] = next(inquiries[n]) if results is None else inquiries[n].send(results)
-                except StopIteration as end:
-                    conclusions[n] = end.value
-            done = iter(self._run([job for jobs in asked.values() for job in jobs]))
-            answers = {n: [result for _ in jobs if (result := next(done))] for n, jobs in asked.items()}
-        return [conclusions[n] for n in range(len(inquiries))]
 
 
 class Worth(Protocol):

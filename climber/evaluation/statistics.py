@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from statistics import fmean, pvariance
 from typing import NamedTuple
 
-from scipy.special import stdtr, stdtrit
-
 from climber.candidates import Verdict
+from climber.evaluation import student
 
 LEVEL = 0.025  # on each side, at the first look
 _POWER = 0.84  # standard deviations below which one result in five falls
@@ -65,7 +64,7 @@ def saving(pairs: Sequence[tuple[float, float]], look: int) -> tuple[float, floa
 def chance_positive(differences: Sequence[float]) -> float:
     """Roughly how likely the true mean is above 0. This steers the search, and is never evidence."""
     mean, error = _mean_and_error([*differences, -0.5, 0.5])
-    return float(stdtr(len(differences) + 1, mean / error))
+    return student.below(mean / error, len(differences) + 1)
 
 
 def _would_confirm(gain: float, variance: float, cases: int, look: int) -> bool:
@@ -74,12 +73,13 @@ def _would_confirm(gain: float, variance: float, cases: int, look: int) -> bool:
         return False
     mean = (cases * gain - 1) / (cases + 1)
     squares = cases * (variance + gain**2) + 1 - (cases + 1) * mean**2
-    return bool(mean > stdtrit(cases, 1 - LEVEL / look) * math.sqrt(squares / cases / (cases + 1)))
+    error = math.sqrt(max(squares, 1e-12) / cases / (cases + 1))
+    return student.below(mean / error, cases) > 1 - LEVEL / look
 
 
 def _lower_bound(values: Sequence[float], level: float) -> float:
     mean, error = _mean_and_error(values)
-    return mean - float(stdtrit(len(values) - 1, 1 - level)) * error
+    return mean - student.quantile(1 - level, len(values) - 1) * error
 
 
 def _mean_and_error(values: Sequence[float]) -> tuple[float, float]:

@@ -1,23 +1,29 @@
 """Runs newly failing cases again with edits left out, and names the edits that do more harm than good."""
 
-from collections import Counter, defaultdict
+import math
+import random
+from collections import Counter
 from collections.abc import Callable
 
-from climber.evaluation.blame import Noise, Tally
+import numpy as np
+from numpy.typing import NDArray
+
+from climber.evaluation.blame import Tally, latest, with_run
 from climber.evaluation.board import Board
 from climber.evaluation.harm import Harm
 from climber.evaluation.ledger import BASE, Job, Result, Version
+from climber.evaluation.noise import NoiseFit
 
-_SURE = 0.75  # that an edit is harmful, before it makes way for another attempt
+# That an edit is harmful, before it makes way for another attempt; by whether rollouts are scarce.
+_SURE = {True: 0.75, False: 0.9}
 _TOLERATED = 0.3  # cases broken for each one mended, while another attempt can still be made
-_CONVICTED = 0.35  # the least chance at which a case counts against an edit
 _CLEARLY = 2.0  # cases mended for each one broken, for such an edit to come back
 _ENOUGH_BLAME = 1.2  # in cases: one flipped case is no veto
-_OVER_SAMPLING = 0.5  # a second look is taken if it would tell this much of what a fresh case would
+_LAST_BLAME = 0.5  # at the night's end, where the expected harm decides
+_ANSWERED = 0.2  # of a question, by each run that asks it
 _LEAST_WORTH = 0.0005
 _MOST_RUNS = 14  # of one case
-_FIRM = 12  # runs of one case that it takes to outweigh the rate at which all fail by chance
-_BROKEN = (7, 1.5)  # a broken case may still pass now and then
+_LAST_LOOKS = 12
 _LOOKED_AT = 2  # more cases than will be run have their next run weighed
 _DROP = 0.15  # in score, that counts as going badly although the case never passed
 _DOMINANT = 0.6  # of the base's failures
@@ -26,69 +32,75 @@ _DOMINANT = 0.6  # of the base's failures
 class Trimmer:
     def __init__(self, board: Board, workable: Callable[[Version], Version]) -> None:
         self._board, self._workable = board, workable
-        self._harm = Harm()
-        self._excused: frozenset[str] = frozenset()
-        self._tracked: frozenset[str] = frozenset()
+        self._harm, self._noise = Harm(), NoiseFit(board)
+        self._untracked: Version = frozenset()
+        self._basis: tuple[frozenset[str], int, Version] = (frozenset(), 0, BASE)  # of the tallies
         self._tallied: dict[str, tuple[int, Tally]] = {}
-        self._clustered = 0
         self._made_way: list[str] = []
         self._asked: Counter[str] = Counter()
         self.mends: dict[str, float] = {}  # the share of cases that each edit was seen to mend
 
     def weigh(self) -> None:
         """Brings the account of harm up to date with the ledger."""
-        board, excused = self._board, self._excused_clusters()
-        if (excused, len(board.cluster_of)) != (self._excused, self._clustered):
-            self._excused, self._clustered, self._tallied = excused, len(board.cluster_of), {}
+        board = self._board
+        # A batch's edits to tool descriptions have been blamed already, for free.
+        self._untracked = frozenset(edit.id for edit in board.edits.values() if edit.tool and edit.quoted)
+        basis = self._excused_clusters(), len(board.cluster_of), self._untracked
+        if basis != self._basis:
+            self._basis, self._tallied = basis, {}
         for case in board.cases:
             if (results := board.ledger.of(case)) and self._tallied.get(case, (0,))[0] != len(results):
                 self._tallied[case] = len(results), self._tally(results)
         tallies = {case: tally for case, (_, tally) in self._tallied.items() if tally}
-        # A batch's edits to tool descriptions have been blamed already, for free.
-        self._tracked = frozenset(edit.id for edit in board.edits.values() if not (edit.tool and edit.quoted))
-        self._harm.update(tallies, self._tracked, self._noise(tallies))
+        self._noise.update(self._harm, tallies, board.stack - self._untracked)
 
     def probes(self, most: int, can_sample: bool) -> list[Job]:
         """The runs that would tell most, one for a case. None where a fresh case would tell more."""
-        harm, stack = self._harm, self._board.stack
-        edits = sorted(stack & self._tracked)
-        blames = {edit: harm.blame(edit) for edit in edits}
-        doubt: dict[str, float] = defaultdict(float)
-        for edit, blame in blames.items():
-            unsure = harm.chance(edit) * (1 - harm.chance(edit)) + 0.02
-            for case, chance in blame.items():
-                doubt[case] += unsure * chance * (1 - chance)
-        cases = sorted((case for case in doubt if self._asked[case] < _MOST_RUNS), key=lambda c: -doubt[c])
-        least = max(_LEAST_WORTH, _OVER_SAMPLING * harm.worth("", [stack], edits)[0] if can_sample else 0)
-        found = []
+        board, harm = self._board, self._harm
+        stack = board.stack - self._untracked
+        unsure = {edit: harm.chance(edit) * (1 - harm.chance(edit)) + 0.02 for edit in stack}
+        blames = {
+            case: harm.blame(case)
+            for case in self._troubled(stack)
+            if self._asked[case] < _MOST_RUNS and not board.is_blocked(case, self._basis[0])
+        }
+        cases = sorted(
+            blames, key=lambda case: -sum(unsure[edit] * c * (1 - c) for edit, c in blames[case].items())
+        )
+        fresh = harm.lesson(None, stack)
+        least = max(_LEAST_WORTH, float(fresh @ fresh) if can_sample else 0)
+        options = {}
         for case in cases[: most + _LOOKED_AT]:
-            versions = self._versions({edit: blames[edit].get(case, 0.0) for edit in edits})
-            # A version on which the case fails in some old way has nothing to tell.
-            mute = {result.version for result in self._board.ledger.tried(case)} - harm.tallies[case].keys()
-            versions = [version for version in versions if version not in mute]
-            worths = harm.worth(case, versions, edits)
-            if worths and max(worths) > least:
-                found.append((max(worths), Job(versions[worths.index(max(worths))], case, "trim")))
-        jobs = [job for _, job in sorted(found, key=lambda pair: -pair[0])[:most]]
+            needs = self._needs(case)
+            for version in self._versions(case, {e: c for e, c in blames[case].items() if needs[e] < 1}):
+                # Without an edit that it needs, the case fails in its old way, which tells nothing of harm.
+                telling = math.prod(1 - needs[edit] for edit in stack - version)
+                lesson = harm.lesson(case, version - self._untracked)
+                options[Job(version, case, "trim")] = lesson * math.sqrt(telling)
+        jobs = _most_telling(options, most, least)
+        if not (jobs or can_sample):
+            jobs = [job for case in cases if (job := self._last_look(case))][: max(most, _LAST_LOOKS)]
         self._asked.update(job.case for job in jobs)
         return jobs
 
-    def culprit(self, final: bool) -> tuple[str, str] | None:
+    def culprit(self, final: bool, is_scarce: bool = True) -> tuple[str, str] | None:
         """A stacked edit that does too much harm for its good, and the reason. While another attempt can
         still be made, little harm is too much."""
         harm, passing = self._harm, self._passing() if final else 0.0
-        for edit in sorted(self._board.stack & self._tracked, key=lambda edit: (-harm.chance(edit), edit)):
+        for edit in sorted(self._board.stack - self._untracked, key=lambda edit: (-harm.chance(edit), edit)):
             if final:
                 too_much = harm.share(edit) * passing > self.mended(edit)
             else:
-                too_much = harm.chance(edit) >= _SURE and harm.share(edit) >= _TOLERATED * self.mended(edit)
-            if (
-                too_much
-                and (blamed := sum(c for c in harm.blame(edit).values() if c > _CONVICTED)) >= _ENOUGH_BLAME
-            ):
+                too_much = harm.chance(edit) >= _SURE[is_scarce] and harm.share(
+                    edit
+                ) >= _TOLERATED * self.mended(edit)
+            if not too_much:
+                continue
+            blamed = sum(harm.blame(case)[edit] for case in self._troubled(frozenset([edit])))
+            if blamed >= (_LAST_BLAME if final else _ENOUGH_BLAME):
                 self._made_way += [] if final else [edit]
-                exposed = sum(any(edit in version for version in tally) for tally in harm.tallies.values())
-                return edit, f"it broke about {max(2, round(blamed))} of the {exposed} dev cases that it ran"
+                exposed = sum(any(edit in row[0] for row in tally) for tally in harm.tallies.values())
+                return edit, f"it broke about {max(1, round(blamed))} of the {exposed} dev cases that it ran"
         return None
 
     def second_best(self) -> list[str]:
@@ -103,7 +115,43 @@ class Trimmer:
         """The share of cases that a new edit is expected to break."""
         return self._harm.share("")
 
-    def _versions(self, blame: dict[str, float]) -> list[Version]:
+    def _last_look(self, case: str) -> Job | None:
+        """Harm can pass for a high rate of chance failures, and then no one run seems worth much. So a case
+        that has only failed on the stack runs again, and then with no edit but those that it needs."""
+        stack = self._board.stack
+        runs = {version: (bad, good) for version, bad, good in self._harm.tallies[case]}
+        bad, good = runs.get(stack - self._untracked, (0, 0))
+        if good or not bad:
+            return None
+        needs = self._needs(case)
+        bare = self._workable(frozenset(edit for edit in stack if needs[edit] == 1))
+        if bad == 1 and not self._board.ledger.deterministic:
+            return Job(stack, case, "trim")
+        return None if self._board.ledger.on(bare, case) else Job(bare, case, "trim")
+
+    def _troubled(self, edits: Version) -> list[str]:
+        """The cases that have gone badly with any of these edits."""
+        tallies = self._harm.tallies.items()
+        return [case for case, tally in tallies if any(bad and edits & version for version, bad, _ in tally)]
+
+    def _needs(self, case: str) -> dict[str, float]:
+        """For each stacked edit, the chance that the case fails without it."""
+        board, needs = self._board, {}
+        results, faults = board.ledger.of(case), board.faults(case) & self._basis[0]
+        for edit in board.stack:
+            cluster_id = board.edits[edit].cluster_id
+            fixes = board.fixes(cluster_id) if cluster_id else {edit}
+            did_without = any(
+                r.version.isdisjoint(fixes) and (r.passed or not self._is_excused(r)) for r in results
+            )
+            needs[edit] = 1.0 if cluster_id in faults else 0.0 if did_without else min(0.9, self.mended(edit))
+        return needs
+
+    def _is_excused(self, result: Result) -> bool:
+        cluster = self._board.cluster_of.get(result.symptoms)
+        return bool(cluster and cluster.id in self._basis[0])
+
+    def _versions(self, case: str, blame: dict[str, float]) -> list[Version]:
         """The stack, the base, and the stack less its likeliest edit or less half of the blame."""
         stack, ranked = self._board.stack, sorted(blame, key=lambda edit: (-blame[edit], edit))
         half, held = sum(blame.values()) / 2, 0.0
@@ -112,45 +160,34 @@ class Trimmer:
             if not upper or held + blame[edit] / 2 <= half:
                 held += blame[edit]
                 upper.append(edit)
-        return list(
-            dict.fromkeys([stack, *(self._workable(stack - set(out)) for out in (ranked[:1], upper)), BASE])
-        )
+        mixed = random.Random(f"{case} {self._asked[case]}").sample(ranked, len(ranked) // 2)
+        left_out = [], ranked[:1], upper, [edit for edit in ranked if edit not in upper], mixed, ranked
+        return list(dict.fromkeys(self._workable(stack.difference(out)) for out in left_out))
 
     def _tally(self, results: list[Result]) -> Tally:
         """A failure that the base is known for is no news, and may hide another: it is left out."""
         board, scores = self._board, [result.score or 0.0 for result in results]
-        tally: dict[Version, tuple[int, int]] = {}
+        tally: Tally = ()
         for result, score in zip(results, scores, strict=True):
             well = result.passed or (score > min(scores) + _DROP and score >= max(scores) - _DROP)
             cluster = board.cluster_of.get(result.symptoms)
-            if not well and cluster and cluster.id in self._excused:
+            if not well and cluster and cluster.id in self._basis[0]:
                 fixes = board.fixes(cluster.id)
-                if not any(o.version.isdisjoint(fixes) and (o.score or 0) > score + _DROP for o in results):
+                unmended = [other for other in results if other.version.isdisjoint(fixes)]
+                is_known = any(other.shows(cluster.signatures) for other in unmended)
+                if is_known and not any((other.score or 0) > score + _DROP for other in unmended):
                     continue
-            bad, good = tally.get(result.version, (0, 0))
-            tally[result.version] = bad + (not well), good + well
-        return tally
+            tally = with_run(tally, result.version - self._untracked, well)
+        return latest(tally)
 
     def _excused_clusters(self) -> frozenset[str]:
         """Where one cluster holds most failures, its symptom says little, and harm would look the same."""
         board = self._board
         on_base = (board.cluster_of.get(r.symptoms) for r in board.ledger.firsts(BASE) if r.failed)
         sizes = Counter(cluster and cluster.id for cluster in on_base)
-        return frozenset(key for key in board.inherent() if sizes[key] <= _DOMINANT * sizes.total())
-
-    def _noise(self, tallies: dict[str, Tally]) -> Noise:
-        """Estimated on the base: how many cases go badly there, and how often their symptoms come again."""
-        board, again = self._board, self._board.recurrences()
-        firsts = [result for result in board.ledger.firsts(BASE) if BASE in tallies.get(result.case, ())]
-        clusters = (board.cluster_of.get(result.symptoms) for result in firsts if result.failed)
-        lasting = [again.get(cluster.id, 0.7) ** 2 if cluster else 0.5 for cluster in clusters]
-        already, by_chance = (
-            (count + 1) / (len(firsts) + 12) for count in (sum(lasting), len(lasting) - sum(lasting))
+        return frozenset(
+            key for key in board.inherent() - board.grown() if sizes[key] <= _DOMINANT * sizes.total()
         )
-        if board.ledger.deterministic:
-            return Noise(already + by_chance, (0.5, 50), (50, 0.5))
-        by_chance = max(0.01, round(by_chance, 2))
-        return Noise(already, (_FIRM * by_chance, _FIRM * (1 - by_chance)), _BROKEN)
 
     def mended(self, edit: str) -> float:
         return self.mends.get(edit, len(self._board.edits[edit].cases) / max(1, self._board.seen()))
@@ -159,3 +196,18 @@ class Trimmer:
         board = self._board
         latest = [results[0] for case in board.cases if (results := board.current(case))]
         return (sum(result.score or 0 for result in latest) + 1) / (len(latest) + 2)
+
+
+def _most_telling(options: dict[Job, NDArray[np.float64]], most: int, least: float) -> list[Job]:
+    """One job for a case. Each takes from the worth of those that would teach the same."""
+    jobs, lessons = list(options), np.array(list(options.values()))
+    chosen: list[Job] = []
+    while jobs and len(chosen) < most:
+        worths = (lessons**2).sum(1)
+        best = int(worths.argmax())
+        if worths[best] <= least:
+            break
+        chosen.append(jobs[best])
+        lessons = lessons - _ANSWERED * np.outer(lessons @ lessons[best], lessons[best]) / worths[best]
+        lessons[[job.case == jobs[best].case for job in jobs]] = 0
+    return chosen

@@ -29,7 +29,7 @@ _KINDS: dict[str, tuple[type[Record], str, Callable[[Connection, Any], None]]] =
     "Candidate": (Candidate, "id", nights.save_candidates),
     "Concern": (Concern, "id", nights.save_concerns),
 }
-_FILE = "journal.jsonl"
+_FILE, _FOLDING = "journal.jsonl", "journal-folding.jsonl"
 
 
 class BusyError(ClimberError):
@@ -49,27 +49,38 @@ class Journal:
             self._file = self._file or self._path.open("ab")
             self._file.write(lines)
             self._file.flush()
-            if any(isinstance(record, Run) for record in records):
-                os.fsync(self._file.fileno())
+            if not any(isinstance(record, Run) for record in records):
+                return
+            written = os.dup(self._file.fileno())  # Other workers need not wait for the disk.
+        try:
+            os.fsync(written)
+        finally:
+            os.close(written)
 
     def fold(self) -> None:
         """Moves what the file holds into the store. Doing so twice does no harm."""
-        with self._lock:
+        self._store_folding()
+        with self._lock:  # Rollouts that end meanwhile go to a new file.
             if self._file:
                 self._file.close()
                 self._file = None
-            if not self._path.exists():
-                return
-            latest: dict[str, dict[object, Record]] = defaultdict(dict)
-            for line in self._path.read_bytes().splitlines():
-                with suppress(msgspec.DecodeError):  # A kill may have cut the last line short.
-                    kind, body = msgspec.json.decode(line, type=tuple[str, msgspec.Raw])
-                    record = msgspec.json.decode(body, type=_KINDS[kind][0])
-                    latest[kind][getattr(record, _KINDS[kind][1])] = record
-            with self.store.write() as connection:
-                for kind, records in latest.items():
-                    _KINDS[kind][2](connection, list(records.values()))
-            self._path.unlink()
+            with suppress(FileNotFoundError):
+                self._path.rename(self.store.folder / _FOLDING)
+        self._store_folding()
+
+    def _store_folding(self) -> None:
+        if not (path := self.store.folder / _FOLDING).exists():
+            return
+        latest: dict[str, dict[object, Record]] = defaultdict(dict)
+        for line in path.read_bytes().splitlines():
+            with suppress(msgspec.DecodeError):  # A kill may have cut the last line short.
+                kind, body = msgspec.json.decode(line, type=tuple[str, msgspec.Raw])
+                record = msgspec.json.decode(body, type=_KINDS[kind][0])
+                latest[kind][getattr(record, _KINDS[kind][1])] = record
+        with self.store.write() as connection:
+            for kind, records in latest.items():
+                _KINDS[kind][2](connection, list(records.values()))
+        path.unlink()
 
 
 @contextmanager
@@ -97,7 +108,7 @@ def open_journal(store: Store, wait: float = 3) -> Iterator[Journal]:
 
 def recover(store: Store) -> None:
     """Stores what a killed night left in its journal."""
-    if (store.folder / _FILE).exists():
+    if any((store.folder / name).exists() for name in (_FILE, _FOLDING)):
         with suppress(BusyError), open_journal(store, wait=0):
             pass
 

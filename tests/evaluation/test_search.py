@@ -19,7 +19,7 @@ BREAKS = {"harmful": range(3, 150, 4), "one flip": [5], "few flips": range(5, 15
 class World:
     """Of each ten cases, one has fault 0 and one has fault 1. `effects` lists each fault's attempts."""
 
-    width = 2
+    width, is_slow = 2, False
 
     def __init__(self, seed, effects, flaky, ceiling=400):
         self.rng, self.effects, self.flaky, self.ceiling = random.Random(seed), effects, flaky, ceiling
@@ -30,7 +30,10 @@ class World:
     def left(self):
         return self.ceiling - self.spent
 
-    def run(self, jobs):
+    def collect(self, last=False):
+        return 0
+
+    def run(self, jobs, spare=()):
         return [self._roll(job) if self.left else None for job in jobs]
 
     def _roll(self, job):
