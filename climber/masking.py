@@ -16,6 +16,8 @@ MASK = "[masked]"
 # Text is often JSON inside JSON, where a key can follow the letter of an escape such as \n.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%3D)|(?<=%20))"
 _NAMES = r"(?i:(?:api|access|secret|private|account|subscription)[_-]?key|secret|token|passw(?:or)?d)"
+_NAME_ENDS = r"(?i:key|secret|token|passw(?:or)?d)"
+_ASSIGNS = r"""[\\"']* ?[:=]"""
 _ASSIGNED = r"""[\\"']* ?[:=] ?[\\"']*"""
 _VALUE = r"[A-Za-z0-9_+/~!@#$%^&*.=-]"
 _NOT_SECRET_NAME = re.compile(
@@ -98,7 +100,7 @@ _RULES = [
         lambda match: not _PLACEHOLDER.search(match["secret"]) and not match["secret"].startswith("pass"),
     ),
     _Rule(
-        rf"""{_NAMES}[\\"']* ?[:=]""",
+        _NAMES + _ASSIGNS,
         rf"(?P<name>{_NAMES}){_ASSIGNED}(?P<secret>(?:(?!&\w+=){_VALUE}){{8,}}+)(?![(\[])",
         _is_assigned_secret,
     ),
@@ -116,6 +118,9 @@ class Masker:
         # Only text with a match of this needs the built-in rules, so a fast engine can pick it out. Users'
         # patterns are no part of it, since they may not mean the same to another engine.
         self.clue = "|".join(rule.clue for rule in rules)
+        # Text with the clue has one of these. Each begins in few enough ways for that engine to skip ahead.
+        others = (rule.clue for rule in rules if rule.clue != _NAMES + _ASSIGNS)
+        self.hints = ("|".join(others), _NAME_ENDS + _ASSIGNS)
 
     def text(self, text: str) -> str:
         if len(text) > 5:

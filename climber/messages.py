@@ -40,23 +40,27 @@ def to_steps(messages: list[Json]) -> list[Step]:
     steps: list[Step] = []
     waiting: list[Step] = []
     for number, message in enumerate(messages, 1):
-        role = message.get("role") if isinstance(message, dict) else None
-        if not isinstance(role, str):
-            raise ValueError(f'message {number} has no "role"')
-        kind = _KINDS.get(role) or _unusual_kind(role, message)
+        try:
+            kind = _KINDS[message["role"]]
+        except (KeyError, TypeError):
+            kind = _unusual_kind(message, number)
         text = message.get("content")
-        if not isinstance(text, str):
-            text = content_text(message.get("refusal") if text is None else text)
+        if text is None:
+            text = message.get("refusal")
+        if text is not None and not isinstance(text, str):
+            text = content_text(text)
         if kind == "tool":
             _answer(message, text or "", steps, waiting)
             continue
         steps.append(Step(kind, None, None, text))
-        if kind == "model" and (given := message.get("tool_calls") or message.get("function_call")):
+        if kind != "model":
+            continue
+        if given := message.get("tool_calls") or message.get("function_call"):
             parent = len(steps) - 1
-            calls = [_call(call, parent, number) for call in (given if isinstance(given, list) else [given])]
-            steps += calls
-            waiting[:0] = calls
-        elif kind == "model" and isinstance(grade := message.get("grade"), dict):
+            for call in given if isinstance(given, list) else [given]:
+                steps.append(_call(call, parent, number))
+            waiting[:0] = steps[parent + 1 :]
+        elif "grade" in message and isinstance(grade := message["grade"], dict):
             verdict = "Passed." if grade.get("passed") else "Failed."
             said = f"{verdict} {as_text(grade.get('feedback') or '')}".strip()
             steps.append(Step("grade", _text(grade.get("grader")), text, said, parent=len(steps) - 1))
@@ -109,8 +113,11 @@ def is_error_text(text: str | None) -> bool:
     return _flags_error(result) or result.get("success") is False or result.get("ok") is False
 
 
-def _unusual_kind(role: str, message: dict[str, Json]) -> StepKind:
+def _unusual_kind(message: Json, number: int) -> StepKind:
     """Frameworks with several agents put a speaker's name in place of the role."""
+    role = message.get("role") if isinstance(message, dict) else None
+    if not isinstance(role, str):
+        raise ValueError(f'message {number} has no "role"') from None
     by_fields: StepKind = "model" if message.get("tool_calls") else "user"
     return _KINDS.get(fold(role), "tool" if message.get("tool_call_id") else by_fields)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +16,7 @@ from climber.ingest.completion import complete
 from climber.ingest.files import TraceFile
 from climber.ingest.reading import PassedOver, Rejected, Score, Span
 from climber.ingest.spans import assemble
-from climber.ingest.splitting import Block, Unfinished
+from climber.ingest.splitting import Block, Unfinished, bunches
 from climber.masking import Masker
 from climber.records import Run
 from climber.store.frames import RunFrames, masked_column
@@ -92,7 +93,7 @@ class Batch:
     readings: list[Reading]
     failures: dict[str, str]  # why a trace's spans gave no run, by run id
 
-    @property
+    @cached_property
     def size(self) -> float:
         return sum(frame.estimated_size() for frame in (self.frames.runs, self.frames.steps, self.spans))
 
@@ -125,7 +126,7 @@ class _Builder:
     def read(self, piece: Piece) -> None:
         file, reading = piece.file, Reading(piece.number, piece.last)
         items = detection.read_file(file) if piece.block is None else detection.read_block(piece.block, file)
-        for line, item in items:
+        for line, item in chain.from_iterable(bunches(items)):
             try:
                 self._take(item, line, reading)
             except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:

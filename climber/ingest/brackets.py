@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 _QUOTE = ord('"')
 _STRUCTURE = bytes(byte in b'"[]{}' for byte in range(256))
-_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
 
 class Scanner:
@@ -50,15 +49,6 @@ class Scanner:
 
 
 def nesting(record: bytes) -> int:
-    return int(_depths(Scanner().brackets(record)[1]).max(initial=0))
-
-
-def rough_nesting(records: bytes) -> int:
-    """Much quicker than `nesting`, and for many records at once, but it counts brackets in strings too."""
-    depths = _depths(np.frombuffer(records.translate(None, _NOT_BRACKETS), np.uint8))
-    return int((depths - np.minimum.accumulate(depths)).max(initial=0)) + 1
-
-
-def _depths(brackets: NDArray[np.uint8]) -> NDArray[np.int32]:
+    brackets = Scanner().brackets(record)[1]
     opens = (brackets == ord("{")) | (brackets == ord("["))
-    return np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int32)
+    return int(np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int32).max(initial=0))

@@ -41,13 +41,12 @@ def chain(run: Run) -> list[int]:
     if not any(step.kind == "user" for step in run.steps):
         ids.append(run.input)
     mark = xxhash.xxh3_64_intdigest(msgspec.json.encode(ids))
-    marks: list[int] = []
-    hashed = xxhash.xxh3_64_intdigest
-    for event in _events(run.steps):
-        mark = hashed(event.encode(), mark)
-        if marks or not event.startswith("system"):
-            marks.append(mark)
-    return marks or [mark]
+    events, hashed = _events(run.steps), xxhash.xxh3_64_intdigest
+    marks = [mark := hashed(event.encode(), mark) for event in events]
+    for at, event in enumerate(events):
+        if not event.startswith("system"):
+            return marks[at:]
+    return [mark]
 
 
 def identify(run: Run, marks: list[int], settings: bytes) -> Identity:
@@ -82,18 +81,22 @@ class Index:
         self._by_id: dict[str, Identity] = {}
         self._by_last: dict[int, list[Identity]] = defaultdict(list)
         self._by_mark: dict[int, Identity] = {}
+        # Most runs begin as no other does, so chains wait under their first mark until that is looked for.
+        self._waiting: dict[int, list[tuple[Identity, list[int]]]] = defaultdict(list)
         for identity in identities:
             self.add(identity)
 
     def add(self, identity: Identity) -> None:
         """Also call it after an identity has grown."""
         self._by_id[identity.run_id] = identity
-        self._by_last[identity.marks[-1]].append(identity)
-        self._by_mark.update(dict.fromkeys(identity.marks, identity))
+        self._waiting[identity.marks[0]].append((identity, identity.marks))
 
     def find(self, incoming: Identity) -> Identity | None:
         if known := self._by_id.get(incoming.run_id):
             return known
+        for identity, marks in self._waiting.pop(incoming.marks[0], ()):
+            self._by_last[marks[-1]].append(identity)
+            self._by_mark.update(dict.fromkeys(marks, identity))
         if incoming.marks[0] not in self._by_mark:
             return None
         return next((known for known in self._candidates(incoming) if _same_run(known, incoming)), None)

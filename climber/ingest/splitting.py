@@ -1,10 +1,12 @@
 """Cuts a stream of JSON into blocks of whole records, and decodes those."""
 
+import gc
 import io
 import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -18,6 +20,8 @@ _PADDING = b" \t\r\n\x00\x1a\x1e,\xef\xbb\xbf"  # also what crashes, DOS and joi
 _OPENS_DOCUMENT = re.compile(rb'^(?:\{\s*(?:"|$)|\[\s*(?:[{\[\]]|$))', re.MULTILINE)
 _NOT_BLANK = re.compile(rb"\S[^\n]*")
 _STRAY = re.compile(rb"[^\s\[\],\x00\x1a\x1e\xef\xbb\xbf]")
+_BUNCH = 48
+_T = TypeVar("_T")
 NOT_JSON = "this is not JSON"
 NOT_OBJECT = "this is not a JSON object"
 OTHER_CONTENT = (NOT_JSON, NOT_OBJECT)
@@ -43,13 +47,18 @@ def blocks(chunks: Iterator[bytes]) -> Iterator[Block | Rejected]:
 
 def records(block: Block | Rejected) -> Iterator[Record | Rejected | Unfinished]:
     """Each record is an object. Where a line holds an array, its elements are the records."""
-    if isinstance(block, Rejected):
-        yield block
-        return
-    may_be_deep = brackets.rough_nesting(block.data) > limits.NESTING
+    return iter([block]) if isinstance(block, Rejected) else chain.from_iterable(bunches(_records(block)))
+
+
+def bunches(items: Iterator[_T]) -> Iterator[list[_T]]:
+    """A stage is about a quarter quicker when it has many turns in a row, as its code stays in the caches."""
+    return iter(lambda: list(islice(items, _BUNCH)), [])
+
+
+def _records(block: Block) -> Iterator[Record | Rejected | Unfinished]:
     for line, data in _lines(block) if block.edges is None else _objects(block, block.edges):
         try:
-            values = _decoded(data, may_be_deep)
+            values = _decoded(data)
         except ValueError as error:
             last = block.edges is None and line == block.line and not block.data.endswith(b"\n")
             yield Unfinished(line) if last and _is_cut_off(data) else _rejection(error, line)
@@ -159,14 +168,26 @@ def _too_deep() -> ValueError:
     return ValueError(f"this record is nested deeper than the limit of {limits.NESTING} levels")
 
 
-def _decoded(data: bytes, may_be_deep: bool) -> list[Json]:
+def _check_nesting(data: bytes) -> None:
+    if len(data) > limits.NESTING and brackets.nesting(data) > limits.NESTING:
+        raise _too_deep()
+
+
+def _may_be_deep(value: Json) -> bool:
+    """The collector lists what containers hold, many times faster than their text can be scanned."""
+    level, depth = [value], 0
+    while level := gc.get_referents(*level):
+        depth += 1
+    return depth >= limits.NESTING  # an empty container is a level that this does not count
+
+
+def _decoded(data: bytes) -> list[Json]:
     if data[:1] != b"{" and not _OPENS_DOCUMENT.match(data):
         raise ValueError(NOT_JSON)
-    if may_be_deep and brackets.nesting(data) > limits.NESTING:
-        raise _too_deep()
     try:
         value = decode_json(data)
     except ValueError:
+        _check_nesting(data)
         # A writer that forgets the line break leaves several records on one line.
         edges = brackets.Scanner().edges(data)
         if data[:1] != b"{" or len(edges) < 4 or edges[-1] != len(data):
@@ -175,6 +196,8 @@ def _decoded(data: bytes, may_be_deep: bool) -> list[Json]:
         if b"?" in parts:
             raise
         return [decode_json(part) for part in parts]
+    if _may_be_deep(value):
+        _check_nesting(data)
     if not isinstance(value, list):
         return [value]
     return [{"messages": value}] if value and isinstance(value[0], dict) and "role" in value[0] else value

@@ -6,10 +6,11 @@ Each Polars expression costs as much as hundreds of values do, so few are used.
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from hashlib import blake2b
 from itertools import chain, repeat
 from json.encoder import encode_basestring_ascii
-from operator import attrgetter
+from operator import attrgetter, iadd, or_
 from typing import Any, Self
 
 import msgspec
@@ -25,6 +26,9 @@ VERDICT_FIELDS = ("outcome", "score", "feedback")
 _JSON_FIELDS = ("metadata", "expected", "tools")
 _ANY_FIELDS = ("input", "output")  # text as it is, any other value as JSON
 _OFTEN_REPEATED = ("output", "tools")  # system prompts and tool definitions
+_LONG = 500  # characters
+# Printable ASCII in lower case. Zero stands for what JSON escapes, and for what may begin JSON.
+_FOLDED = bytes(c if 32 <= c < 127 and c not in b'"\\{[' else 0 for c in range(256)).lower()
 # The case id stays, since it is what keeps a run of a holdout case out of sight.
 _NEVER_MASKED = {"run_id", "format", "origin", "outcome", "own_outcome", "kind", "case_id"}
 _TYPES: dict[str, Any] = {
@@ -77,7 +81,10 @@ def masked_column(column: pl.Series, masker: Masker, is_json: pl.Series | bool) 
 
 def _suspects(texts: pl.Series, masker: Masker) -> pl.Series:
     """Polars finds the few values that may hold a secret, many times faster than Python could."""
-    picked = texts.str.contains(masker.clue)
+    picked = reduce(or_, map(texts.str.contains, masker.hints))
+    if picked.any():
+        places = picked.arg_true()
+        picked.scatter(places, texts.gather(places).str.contains(masker.clue))
     for pattern in masker.own:
         found = [bool(text and pattern.search(text)) for text in texts.to_list()]
         picked |= pl.Series(found, dtype=pl.Boolean)
@@ -130,7 +137,7 @@ def _run_frame(runs: Sequence[Run]) -> pl.DataFrame:
 
 def _step_frame(runs: Sequence[Run]) -> pl.DataFrame:
     names, steps = Step.__struct_fields__, chain.from_iterable(run.steps for run in runs)
-    values = list(chain.from_iterable(map(msgspec.structs.astuple, steps)))
+    values: list[object] = reduce(iadd, map(msgspec.structs.astuple, steps), [])  # quicker than chain
     counts = [len(run.steps) for run in runs]
     rows = pl.Series("row", list(chain.from_iterable(map(repeat, range(len(runs)), counts))), pl.UInt32)
     return pl.DataFrame(
@@ -155,11 +162,20 @@ def _column(name: str, values: Sequence[object]) -> pl.Series:
         return pl.Series(name, [None if v is None else storable(as_text(v)) for v in values], kind)
 
 
-def _shared_texts(name: str, texts: Sequence[object]) -> pl.Series:
-    """Equal texts point at the same bytes, which are then held and sent between processes once."""
-    places: dict[object, int] = {}
-    order = pl.Series([places.setdefault(text, len(places)) for text in texts], dtype=pl.UInt32)
-    return pl.Series(name, list(places), pl.String).gather(order)
+def _shared_texts(name: str, texts: Sequence[Any]) -> pl.Series:
+    """Long texts that are equal point at the same bytes, which are then held and sent between processes once.
+
+    Each is compared only with the last of its length, since hashing them would cost more than it saves.
+    """
+    distinct, order = list(texts), list(range(len(texts)))
+    last: dict[int, int] = {}
+    for at in [at for at, text in enumerate(texts) if text and len(text) > _LONG]:
+        twin = last.get(length := len(texts[at]))
+        if twin is not None and texts[twin] == texts[at]:
+            distinct[at], order[at] = None, twin
+        else:
+            last[length] = at
+    return pl.Series(name, distinct, pl.String).gather(pl.Series(order, dtype=pl.UInt32))
 
 
 def _dumped(value: Json) -> str:
@@ -171,12 +187,18 @@ def _dumped(value: Json) -> str:
 
 def _input_keys(run: Run) -> list[str]:
     asked = {step.output for step in run.steps if step.kind == "user"} if run.origin == "ingest" else set()
-    others = (text for text in asked if text != run.input)
+    others = [text for text in asked if text != run.input]
     return sorted(set(map(_input_key, [run.input, *others])))
 
 
 def _input_key(value: Json) -> str:
-    """`input_key`, with a shorter way for plain text, which is nearly every message."""
-    if not isinstance(value, str) or value.lstrip().startswith(("{", "[")):
+    """`input_key`, with shorter ways for plain text, which is nearly every message."""
+    if not isinstance(value, str):
         return input_key(value)
-    return blake2b(f"[{encode_basestring_ascii(fold(value))}]".encode(), digest_size=16).hexdigest()
+    if value.isascii() and 0 not in (line := value.encode().translate(_FOLDED)) and "  " not in value:
+        encoded = b'["%b"]' % line.strip()
+    elif value.lstrip().startswith(("{", "[")):
+        return input_key(value)
+    else:
+        encoded = f"[{encode_basestring_ascii(fold(value))}]".encode()
+    return blake2b(encoded, digest_size=16).hexdigest()

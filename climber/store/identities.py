@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 import msgspec
 import polars as pl
@@ -57,7 +58,7 @@ def save_identities(connection: Connection, identities: Sequence[Identity]) -> N
     ids = listed(identity.run_id for identity in identities)
     connection.execute(f"DELETE FROM internal.identities WHERE run_id {AMONG}", [ids])
     columns = {name: [getattr(each, name) for each in identities] for name in Identity.__struct_fields__}
-    marks = pl.Series(map(_json, columns.pop("marks"))).str.json_decode(pl.List(pl.UInt64))
+    marks = _list_column(columns.pop("marks"))
     frame = pl.DataFrame(columns, strict=False).with_columns(marks=marks, root=marks.list.first())
     insert_frame(connection, "internal.identities", frame)
 
@@ -88,6 +89,13 @@ def save_files(connection: Connection, files: Mapping[str, FileState]) -> None:
     lists = pl.col("blocks", "run_ids").str.json_decode(pl.List(pl.String))
     frame = pl.DataFrame({"path": list(files), **columns}).with_columns(lists)
     insert_frame(connection, "internal.files", frame)
+
+
+def _list_column(lists: Sequence[list[int]]) -> pl.Series:
+    """Of lists that are not empty. Polars would make a series of each, which takes many times as long."""
+    rows = pl.int_range(len(lists)).repeat_by(pl.Series(map(len, lists))).explode()
+    flat = pl.DataFrame([pl.Series("item", list(chain.from_iterable(lists)), pl.UInt64)])
+    return flat.group_by(row=rows, maintain_order=True).agg("item")["item"]
 
 
 def _json(numbers: Collection[int]) -> str:

@@ -54,10 +54,16 @@ def test_a_secret_is_masked_in_text_and_in_escaped_json(secret, before, escapes)
     assert " now" in stored.steps[0].output
 
 
-@given(st.text() | st.text(' \t{}[]"\\1aÉßﬁ\x1c\x7f😀\ud83d'))
+@given(st.text() | st.text(' aZ.{["\\\n\0\x7f') | st.text(' \t{}[]"\\1aÉßﬁ\x1c\x7f😀\ud83d'))
 def test_a_stored_run_has_the_key_by_which_a_holdout_case_is_known(text):
     (keys,) = RunFrames.of([Run(format="plain", input=text)]).runs["input_keys"].to_list()
     assert keys == [input_key(text)]
+
+
+@given(st.lists(st.sampled_from(["a" * 600, "b" * 600, "a" * 599 + "b", "a" * 601, "a", "", None])))
+def test_long_texts_that_are_alike_stay_apart(texts):
+    run = Run(format="plain", steps=[Step("system", output=text) for text in texts])
+    assert RunFrames.of([run]).to_runs() == {0: run}
 
 
 @pytest.mark.parametrize("text", HARMLESS)
