@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from climber.errors import ClimberError
 from climber.ingest import pipeline, unpacking, workers
 from tests.ingest.helpers import as_lines, chat, query, read_runs, said, span, tool_span, write
 
@@ -137,6 +138,19 @@ def test_workers_give_what_one_process_gives(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "_GROUP_STEPS", 70)
     assert read_runs(path, tmp_path / "together") == alone
     assert (alone[0].new_runs, alone[0].rejections[0].line) == (40, 81)
+
+
+@pytest.mark.parametrize("memory_files", [True, False])
+def test_a_worker_that_dies_is_reported_and_the_next_ingest_goes_on(tmp_path, monkeypatch, memory_files):
+    path = write(tmp_path / "a.jsonl", *(chat(f"Question {number}", "Yes") for number in range(200)))
+    monkeypatch.setattr(unpacking, "CHUNK_BYTES", 500)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    if not memory_files:  # as on macOS
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    with monkeypatch.context() as patch, pytest.raises(ClimberError, match="reading traces died"):
+        patch.setattr(workers, "_PROGRAM", "import os; os.read(0, 1)")
+        read_runs(path, tmp_path)
+    assert counts(read_runs(path, tmp_path)[0]) == (200, 0, 0)
 
 
 def test_ctrl_c_during_a_query_is_still_an_interrupt(tmp_path, monkeypatch):
