@@ -40,6 +40,8 @@ def test_a_reply_split_over_steps_is_one_model_step(tmp_path):
         ("verifier/reward.txt", "nan", "unknown"),
         ("verifier/reward.json", '{"reward": 1, "style": 0.2}', "pass"),
         ("verifier/reward.json", '{"tests": 1, "style": 0}', "fail"),
+        ("verifier/reward.json", '{"reward": NaN, "style": 1}', "unknown"),
+        ("result.json", '{"verifier_result": {"rewards": {"reward": null, "style": 1}}}', "unknown"),
         ("result.json", '{"verifier_result": {"rewards": {"reward": 1.0}}}', "pass"),
     ],
 )

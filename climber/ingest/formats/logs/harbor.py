@@ -63,6 +63,8 @@ def _rewards(source: Source, verifier: str) -> dict[str, float]:
 
 def _numbers(rewards: Json) -> dict[str, float]:
     numbers = {name: as_float(value) for name, value in as_dict(rewards).items()}
+    if numbers.get("reward", 0) is None:  # the verifier failed, and its lesser rewards must not make a pass
+        return {}
     return {name: number for name, number in numbers.items() if number is not None}
 
 
