@@ -21,7 +21,8 @@ from climber.ingest.report import IngestReport, Remark
 from climber.ingest.score_files import read_scores
 from climber.interrupts import kept_interrupts
 from climber.store import Connection, Store, identities, scores
-from climber.store.runs import AMONG, listed, put_off_compaction
+from climber.store.database import AMONG, listed
+from climber.store.runs import put_off_compaction
 
 _GROUP_BYTES = 160 * 2**20
 # Two of DuckDB's row groups, which it writes straight to the file. With a remainder, it would compress again.

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from climber.findings import OTHER, Cluster, Finding
-from climber.store.database import Connection, records
-from climber.store.findings import AMONG, drop_runs, id_list, prune
+from climber.store.database import AMONG, Connection, listed, records
+from climber.store.findings import drop_runs, prune
 
 _EXAMPLES = 3
 
@@ -46,7 +46,7 @@ def attention(connection: Connection) -> list[Cluster]:
 def main_clusters(connection: Connection, run_ids: Iterable[str]) -> dict[str, str]:
     """The cluster of each of these runs that has one, which may be the catch-all."""
     query = f"SELECT run_id, cluster_id FROM internal.members WHERE run_id {AMONG}"
-    return dict(connection.execute(query, [id_list(run_ids)]).fetchall())
+    return dict(connection.execute(query, [listed(run_ids)]).fetchall())
 
 
 def runs_of(connection: Connection, cluster_id: str, origin: str | None = None, limit: int = 50) -> list[str]:
@@ -70,7 +70,7 @@ def load_findings(connection: Connection, run_ids: Iterable[str]) -> list[Findin
         FROM internal.findings f LEFT JOIN internal.members m USING (run_id, signature)
         WHERE run_id {AMONG} ORDER BY run_id, main DESC, position, signature
     """
-    return [Finding(**row) for row in records(connection, query, [id_list(run_ids)])]
+    return [Finding(**row) for row in records(connection, query, [listed(run_ids)])]
 
 
 def count_outcomes(connection: Connection) -> dict[str, int]:
@@ -81,7 +81,7 @@ def count_outcomes(connection: Connection) -> dict[str, int]:
 def count_symptom(connection: Connection, cluster: Cluster) -> dict[str, int]:
     """How many runs of each outcome show the cluster's symptom, as their main finding or not."""
     shows = f"run_id IN (SELECT run_id FROM internal.findings WHERE signature {AMONG})"
-    return _count(connection, shows, [id_list(cluster.signatures)])
+    return _count(connection, shows, [listed(cluster.signatures)])
 
 
 def _count(connection: Connection, where: str, parameters: list[str]) -> dict[str, int]:
@@ -97,7 +97,7 @@ def forget_runs(connection: Connection, run_ids: Iterable[str]) -> None:
 
 def mark_fixed(connection: Connection, cluster_ids: Iterable[str]) -> None:
     """Records a fix, also for a lone failure whose cluster has yet to form."""
-    ids = id_list(set(cluster_ids) - {OTHER})
+    ids = listed(set(cluster_ids) - {OTHER})
     query = """
         INSERT INTO internal.clusters (id)
         SELECT unnest(from_json(?, '["VARCHAR"]')) EXCEPT SELECT id FROM internal.clusters
@@ -108,7 +108,7 @@ def mark_fixed(connection: Connection, cluster_ids: Iterable[str]) -> None:
 
 def reopen(connection: Connection, cluster_ids: Iterable[str]) -> None:
     connection.execute(
-        f"UPDATE internal.clusters SET fixed_at = NULL WHERE id {AMONG}", [id_list(cluster_ids)]
+        f"UPDATE internal.clusters SET fixed_at = NULL WHERE id {AMONG}", [listed(cluster_ids)]
     )
 
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -25,6 +25,9 @@ from climber.store.engines import Engine, InUseError
 from climber.text import storable
 
 Connection = duckdb.DuckDBPyConnection
+
+# DuckDB converts a list parameter item by item, which is far slower than parsing one string.
+AMONG = """IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 
 _READER_WAIT = 1.5  # seconds for an outside reader to finish, before the store is copied
 _WRITER_WAIT = 60.0  # seconds for an outside writer, which nothing can get round
@@ -193,6 +196,11 @@ def make_private_folder(folder: Path) -> None:
             (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise SetupError(f"{folder} cannot be written: {error.strerror}. Use a folder that can.") from error
+
+
+def listed(values: Iterable[str]) -> str:
+    """The parameter that `AMONG` takes."""
+    return json.dumps(list(values))
 
 
 def records(connection: Connection, query: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:

@@ -1,18 +1,16 @@
 """Hands the detectors the runs that they have yet to read, and keeps what they find."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from climber.findings import Finding
 from climber.records import Run, Step
-from climber.store.database import Connection, insert
+from climber.store.database import AMONG, Connection, insert, listed
 from climber.text import Json
 
-# DuckDB converts a list parameter item by item, which is far slower than parsing one string.
-AMONG = """IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 GLIMPSE = 400  # how many characters the built-in detectors read of a reply or a successful result
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -22,11 +20,6 @@ class Survey(NamedTuple):
     unread: list[str]  # runs that the detectors have yet to read as they now are
     gone: list[str]  # runs that were read, and are no longer visible
     replacing: bool  # whether any of either has findings from before
-
-
-def id_list(ids: Iterable[str]) -> str:
-    """The parameter that goes with `AMONG`."""
-    return json.dumps(list(ids))
 
 
 def survey(connection: Connection, detectors: str) -> Survey:
@@ -60,7 +53,7 @@ def mean_steps(connection: Connection) -> float:
 
 def load_outlines(connection: Connection, run_ids: Sequence[str], slow_seconds: float) -> list[Run]:
     """Runs with only what the built-in detectors read, which is several times faster than whole runs."""
-    ids = id_list(run_ids)
+    ids = listed(run_ids)
     query = f"""
         SELECT
             run_id, format, outcome, stop_reason, feedback, input_tokens, output_tokens, cost_usd, tools,
@@ -98,7 +91,7 @@ def save_findings(
     connection: Connection, run_ids: Sequence[str], findings: Sequence[Finding], *, replacing: bool
 ) -> None:
     """Replaces the findings of these surveyed runs. A verdict on a run that has not changed is kept."""
-    fresh, ids = f"(SELECT * FROM surveyed WHERE run_id {AMONG})", [id_list(run_ids)]
+    fresh, ids = f"(SELECT * FROM surveyed WHERE run_id {AMONG})", [listed(run_ids)]
     if replacing:
         for statement in (
             f"verdicts v USING {fresh} f WHERE v.run_id = f.run_id AND v.stored_at != f.stored_at",
@@ -119,7 +112,7 @@ def add_findings(connection: Connection, findings: Sequence[Finding]) -> None:
 
 def drop_runs(connection: Connection, run_ids: Sequence[str]) -> None:
     for table in ("analyzed", "findings", "verdicts", "members"):
-        connection.execute(f"DELETE FROM internal.{table} WHERE run_id {AMONG}", [id_list(run_ids)])
+        connection.execute(f"DELETE FROM internal.{table} WHERE run_id {AMONG}", [listed(run_ids)])
 
 
 def prune(connection: Connection) -> None:

@@ -7,8 +7,8 @@ import duckdb
 
 from climber.errors import ClimberError
 from climber.store import clusters
-from climber.store.database import Connection, Store
-from climber.store.runs import AMONG, delete_runs, listed
+from climber.store.database import AMONG, Connection, Store, listed
+from climber.store.runs import delete_runs
 from climber.store.scores import alias_of
 from climber.text import storable
 

@@ -7,8 +7,8 @@ from itertools import chain
 import msgspec
 import polars as pl
 
-from climber.store.database import Connection
-from climber.store.runs import AMONG, insert_frame, listed
+from climber.store.database import AMONG, Connection, listed
+from climber.store.runs import insert_frame
 
 
 class Identity(msgspec.Struct, gc=False):

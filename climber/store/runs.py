@@ -1,22 +1,16 @@
 """Writes and reads runs with their steps."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from climber.records import Run, Step
+from climber.store.database import AMONG as AMONG
 from climber.store.database import Connection, insert, records
+from climber.store.database import listed as listed
 from climber.store.frames import VERDICT_FIELDS, RunFrames, run_from_row
-
-# One JSON parameter is bound far faster than a Python list is.
-AMONG = "IN (SELECT unnest(?::JSON::VARCHAR[]))"
-
-
-def listed(values: Iterable[str]) -> str:
-    """The parameter that `AMONG` takes."""
-    return json.dumps(list(values))
 
 
 def insert_frame(connection: Connection, table: str, frame: pl.DataFrame) -> None:

@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from climber.store.database import Connection, insert
-from climber.store.runs import AMONG, listed
+from climber.store.database import AMONG, Connection, insert, listed
 
 
 class Rating(NamedTuple):

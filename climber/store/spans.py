@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import polars as pl
 
-from climber.store.database import Connection
-from climber.store.runs import AMONG, insert_frame, listed
+from climber.store.database import AMONG, Connection, listed
+from climber.store.runs import insert_frame
 
 SPAN_COLUMNS = ("run_id", "trace_id", "span_id", "fingerprint", "body")
 

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from climber.store.database import Connection, insert
-from climber.store.findings import AMONG, id_list
+from climber.store.database import AMONG, Connection, insert, listed
 
 
 class Signature(NamedTuple):
@@ -68,7 +67,7 @@ def load_unsettled(connection: Connection) -> list[Signature]:
 
 def load_signatures(connection: Connection, only: Sequence[str]) -> list[Signature]:
     """These signatures, commonest first."""
-    return _signatures(connection, f"signature {AMONG}", [id_list(only)])
+    return _signatures(connection, f"signature {AMONG}", [listed(only)])
 
 
 def load_wordings(connection: Connection) -> list[Signature]:
@@ -100,7 +99,7 @@ def save_symptoms(connection: Connection, symptoms: Mapping[str, str], guessed: 
 
 def drop_symptoms(connection: Connection, signatures: Sequence[str]) -> None:
     """Takes signatures out of their symptoms, with any title that quotes them."""
-    ids = [id_list(signatures)]
+    ids = [listed(signatures)]
     connection.execute(f"DELETE FROM internal.symptoms WHERE signature {AMONG}", ids)
     connection.execute(f"UPDATE internal.clusters SET title = NULL WHERE title_signature {AMONG}", ids)
 
@@ -132,7 +131,7 @@ def save_members(connection: Connection, members: Mapping[str, Member]) -> None:
     """Makes these the members of all clusters, writing only what changed."""
     stored = {row[0]: row[1:] for row in connection.execute("SELECT * FROM internal.members").fetchall()}
     if stale := [run_id for run_id, member in stored.items() if members.get(run_id) != member]:
-        connection.execute(f"DELETE FROM internal.members WHERE run_id {AMONG}", [id_list(stale)])
+        connection.execute(f"DELETE FROM internal.members WHERE run_id {AMONG}", [listed(stale)])
     if fresh := [(run_id, *member) for run_id, member in members.items() if stored.get(run_id) != member]:
         columns = zip(("run_id", *Member._fields), zip(*fresh, strict=True), strict=True)
         insert(connection, "internal.members", {name: list(column) for name, column in columns})
