@@ -55,14 +55,14 @@ def run_ids(inbox: Sequence[Entry]) -> set[str]:
 
 
 def tasks(inbox: Sequence[Entry]) -> Iterator[list[Piece]]:
-    """The pieces that need reading, in groups of about one chunk."""
+    """The pieces that need reading, in groups of about two chunks."""
     task: list[Piece] = []
     size = 0
     for number, entry in enumerate(inbox):
         for piece, weight in () if entry.unchanged else _pieces(number, entry):
             task.append(piece)
             size += weight
-            if size > unpacking.CHUNK_BYTES // 2:
+            if size > unpacking.CHUNK_BYTES * 1.25:
                 yield task
                 task, size = [], 0
     if task:

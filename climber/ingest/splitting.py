@@ -20,7 +20,7 @@ _PADDING = b" \t\r\n\x00\x1a\x1e,\xef\xbb\xbf"  # also what crashes, DOS and joi
 _OPENS_DOCUMENT = re.compile(rb'^(?:\{\s*(?:"|$)|\[\s*(?:[{\[\]]|$))', re.MULTILINE)
 _NOT_BLANK = re.compile(rb"\S[^\n]*")
 _STRAY = re.compile(rb"[^\s\[\],\x00\x1a\x1e\xef\xbb\xbf]")
-_BUNCH = 48
+_BUNCH = 100
 _T = TypeVar("_T")
 NOT_JSON = "this is not JSON"
 NOT_OBJECT = "this is not a JSON object"
@@ -51,7 +51,7 @@ def records(block: Block | Rejected) -> Iterator[Record | Rejected | Unfinished]
 
 
 def bunches(items: Iterator[_T]) -> Iterator[list[_T]]:
-    """A stage is about a quarter quicker when it has many turns in a row, as its code stays in the caches."""
+    """A stage is quicker when it has many turns in a row, as its code stays in the caches."""
     return iter(lambda: list(islice(items, _BUNCH)), [])
 
 

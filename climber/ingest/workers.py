@@ -24,11 +24,11 @@ from typing import Any
 from climber.errors import ClimberError
 from climber.ingest.batches import Batch, Piece, Rules, read_pieces
 
-_WORTH_WORKERS = 12  # tasks; starting a worker takes about as long as reading a few
+_WORTH_WORKERS = 5  # tasks; starting a worker takes about as long as reading two
 _MOST_WORKERS = 4  # one process stores what all of them read
 _TRAYS = 2
 # How much is read while the store is being written.
-_AHEAD_TASKS = 48
+_AHEAD_TASKS = 24
 _AHEAD_BYTES = 160 * 2**20
 _ENVIRONMENT = {
     "POLARS_MAX_THREADS": "1",
