@@ -31,7 +31,6 @@ from climber.review.layout import write_packet
 from climber.review.packets import build_packet
 from climber.review.queue import inputs, readiness
 from climber.review.report import Outcome
-from climber.review.sweeping import claim
 from climber.store import Store
 from climber.store.cases import sync_cases
 from climber.store.clusters import load_findings, main_clusters
@@ -110,7 +109,6 @@ def propose(
         clusters = [cluster for cluster in clusters if cluster.id.startswith(tuple(cluster_ids or [""]))]
         copies = Copies(harness)
         children.adopt(copies.root)
-        claim(copies.root, config)
         proposer = _proposer(setting, Models(config.settings), children, copies, seed=seed)
         proposer.propose(proposer.unanswered(clusters, None, most), harness.base)
         proposer.finish()
@@ -281,6 +279,5 @@ def _evaluating(setting: Setting, task: str, options: Options) -> Iterator[Evalu
     with evaluating(
         setting, task, options, Detectors(setting.harness.config).find, syntax.problem
     ) as evaluator:
-        claim(evaluator.rig.copies.root, setting.harness.config)
         sharing.announce(setting.harness, setting.journal)
         yield evaluator

@@ -19,6 +19,7 @@ from climber.evaluation.rig import Rig, WorkerLostError
 from climber.evaluation.transcripts import as_run
 from climber.masking import Masker
 from climber.nights import Charge, Night, Progress, Purpose, Rollout
+from climber.processes.children import StoppedError
 from climber.repo import Snapshot
 from climber.store.journal import Journal
 from climber.store.nights import count_charges, load_rollouts
@@ -125,8 +126,10 @@ class Rollouts:
                     break
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     self._take_in(running.pop(future), future.result())
-        except KeyboardInterrupt:
-            self._rig.stop()
+        except BaseException as error:
+            self.withdraw()
+            if isinstance(error, KeyboardInterrupt):
+                self._rig.stop()
             raise
         finally:
             wait(running)
@@ -203,6 +206,8 @@ class Rollouts:
 
     def _attempt(self, order: Order, folder: Path) -> Rollout:
         night, subject, case = self._night, order.subject, order.case
+        if self._rig.children.closed:  # It was queued, and must not be charged for.
+            raise StoppedError
         with self._lock:
             self.spent += 1
         self._journal.add(Charge(uuid.uuid4().hex, night.number))

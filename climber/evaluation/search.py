@@ -17,6 +17,7 @@ from climber.text import Json, counted, one_line
 
 _FIRST_SAMPLE, _LATER_SAMPLE = 0.15, 0.05  # shares of the search's budget
 _SMALLEST_SAMPLE = 16
+_PASSES = 4  # over the dev cases. A budget with that many shows the first edits every failure
 _KEPT_FOR_HARM = 0.2  # a new edit is worth less than nothing if there is no budget left to check it
 _MOST_KEPT_FOR_HARM = 100
 _ROLLOUTS_AN_EDIT = 4
@@ -51,11 +52,13 @@ class Search:
 
     def begin(self) -> None:
         """In two parts, since the first shows how many rollouts the night's dollars and time will buy."""
-        for most in (_SMALLEST_SAMPLE, len(self.board.cases)):
+        cases = len(self.board.cases)
+        for most in (_SMALLEST_SAMPLE, cases):
             budget = self._field.ceiling
-            self._sample(
-                min(most, max(_SMALLEST_SAMPLE, int(budget * _FIRST_SAMPLE)), budget // 2) - self.board.seen()
+            wanted = (
+                cases if budget >= _PASSES * cases else max(_SMALLEST_SAMPLE, int(budget * _FIRST_SAMPLE))
             )
+            self._sample(min(most, wanted, budget // 2) - self.board.seen())
 
     def sample(self) -> bool:
         """Runs the stack on more dev cases, and says whether there were any to run."""

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from climber.candidates import EXECUTABLE, REGULAR, SUBMODULE, SYMLINK, Change, File
+from climber.config import Config
 from climber.errors import SetupError
 from climber.globs import matches
 from climber.repo.harness import Harness, Snapshot
+from climber.text import digest
 
+OWNER = ".climber-owner"
 _BY_PRODUCTS = ["**/__pycache__", "**/.DS_Store", "**/.*_cache/**"]
 
 
@@ -23,6 +26,7 @@ class Copies:
         if not outside:
             raise SetupError("Copies must live outside the repository. Set TMPDIR to a folder that does.")
         self.root = Path(tempfile.mkdtemp(prefix="climber-", dir=outside[0]))
+        claim(self.root, harness.config)
 
     def make(self, snapshot: Snapshot, *, withheld: bool = False, untracked: bool = True) -> Path:
         """Returns the folder that stands for that of climber.toml. Only graders get `withheld` files."""
@@ -70,6 +74,11 @@ class Copies:
 
     def close(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
+
+
+def claim(copies: Path, config: Config) -> None:
+    """Marks a folder of copies as this project's and this process's, for `climber gc`."""
+    (copies / OWNER).write_text(f"{digest(str(config.root))} {os.getpid()}")
 
 
 def _write(path: Path, file: File) -> None:

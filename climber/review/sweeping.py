@@ -10,13 +10,13 @@ from pathlib import Path
 
 from climber.candidates import Candidate
 from climber.config import Config
+from climber.repo.copies import OWNER
 from climber.repo.remote import KEPT, local_refs
 from climber.repo.repository import GitError
 from climber.review.desk import Desk
 from climber.store.shelf import BRANCH_PREFIX
 from climber.text import digest
 
-_OWNER = ".climber-owner"
 _LIVE = {
     "open": "it has yet to be evaluated",
     "stacked": "it is kept for a winner",
@@ -29,11 +29,6 @@ class Sweep:
     copies: list[str] = field(default_factory=list)
     branches: dict[str, str] = field(default_factory=dict)  # with the commit that each was at
     kept: dict[str, str] = field(default_factory=dict)  # branches and copies, with the reason
-
-
-def claim(copies: Path, config: Config) -> None:
-    """Marks a folder of copies as this project's and this process's."""
-    (copies / _OWNER).write_text(f"{digest(str(config.root))} {os.getpid()}")
 
 
 def sweep(desk: Desk, *, dry_run: bool) -> Sweep:
@@ -85,7 +80,7 @@ def _abandoned_copies(config: Config) -> Iterator[Path]:
     places = {Path(place).resolve() for place in (tempfile.gettempdir(), "/tmp", "/var/tmp")}
     for folder in sorted(folder for place in places for folder in place.glob("climber-*")):
         with suppress(OSError, ValueError):  # It is not a folder of copies, or not this user's.
-            project, process = (folder / _OWNER).read_text().split()
+            project, process = (folder / OWNER).read_text().split()
             if project == digest(str(config.root)) and not folder.is_symlink() and not _lives(int(process)):
                 yield folder
 

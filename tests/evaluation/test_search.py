@@ -24,7 +24,7 @@ class World:
     def __init__(self, seed, effects, flaky, ceiling=400):
         self.rng, self.effects, self.flaky, self.ceiling = random.Random(seed), effects, flaky, ceiling
         self.board, self.spent = Board([str(case) for case in self.rng.sample(range(150), 150)], {}), 0
-        self.attempts = Counter()
+        self.attempts, self.waves = Counter(), 0
 
     @property
     def left(self):
@@ -34,7 +34,9 @@ class World:
         return 0
 
     def run(self, jobs, spare=()):
-        return [self._roll(job) if self.left else None for job in jobs]
+        self.waves += bool(jobs)
+        idle = -len(jobs) % self.width
+        return [self._roll(job) if self.left else None for job in [*jobs, *spare[:idle]]][: len(jobs)]
 
     def _roll(self, job):
         self.spent += 1
@@ -78,6 +80,7 @@ class World:
             search.race([self.propose(target) for target in targets])
             if not (search.sample() or targets):
                 break
+        search.settle()
         search.finish()
         return sorted(self.board.edits[edit].title for edit in self.board.stack)
 
@@ -107,3 +110,30 @@ def test_it_stops_when_nothing_is_left_to_gain():
     world = World(0, {"fault 0": ["cure"], "fault 1": ["cure"]}, 0, ceiling=5000)
     assert world.night() == ["cure", "cure"]
     assert world.spent < 400
+
+
+def test_many_slow_workers_find_the_same_cures_in_fuller_waves():
+    effects = {"fault 0": ["useless", "harmful", "cure", "cure"], "fault 1": ["cure", "cure"]}
+    waves = {}
+    for is_slow in (False, True):
+        worlds = [World(seed, effects, 0.1, ceiling=900) for seed in range(4)]
+        for world in worlds:
+            world.width, world.is_slow = 32, is_slow
+            assert [title for title in world.night() if title != "useless"] == ["cure", "cure"]
+        waves[is_slow] = sum(world.spent for world in worlds) / sum(world.waves for world in worlds)
+    assert waves[True] > 0.95 * 32 > waves[False]
+
+
+def test_a_case_that_is_looked_into_keeps_the_edit_that_it_needs():
+    world = World(0, {"fault 0": ["cure"], "fault 1": ["harmful", "cure"]}, 0.1)
+    asked, run = [], world.run
+    world.run = lambda jobs, spare=(): (
+        asked.extend((job, world.board.faults(job.case)) for job in jobs) or run(jobs)
+    )
+    assert world.night() == ["cure", "cure"]
+    looks = [
+        (job, faults - {"wrong"}) for job, faults in asked if job.purpose == "trim" and faults - {"wrong"}
+    ]
+    assert looks
+    for job, faults in looks:
+        assert faults <= {world.board.edits[edit].cluster_id for edit in job.version}

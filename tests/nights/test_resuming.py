@@ -4,10 +4,11 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import pytest
+
+from tests.processes.helpers import is_dead, until
 
 STALLING = """
     import time
@@ -21,18 +22,6 @@ STALLING = """
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
-
-
 @pytest.mark.parametrize(("stall_at", "sent", "code"), [(30, signal.SIGKILL, -9), (80, signal.SIGTERM, 130)])
 def test_a_stopped_night_resumes_and_pays_for_nothing_twice(make, run, tmp_path, stall_at, sent, code):
     project = make(agent=STALLING.format(stall_at), cases=90, night={"workers": 1})
@@ -42,13 +31,13 @@ def test_a_stopped_night_resumes_and_pays_for_nothing_twice(make, run, tmp_path,
     ) as night:
         try:
             pid = tmp_path / "agent.tally.pid"
-            wait_for(lambda: night.poll() is not None or (pid.exists() and pid.read_text()))
+            until(lambda: night.poll() is not None or (pid.exists() and pid.read_text()))
             assert "already running" in run(project, "nightly", code=1).stderr
             assert run(project, "status", "--json").json["nightly"]["state"] == "must_wait"
         finally:
             night.send_signal(sent)
     assert night.returncode == code
-    wait_for(lambda: not is_alive(pid.read_text().strip()))
+    until(lambda: is_dead(pid.read_text()))
     assert run(project, "sql", "SELECT count(*) AS n FROM rollouts", "--json").json == [{"n": stall_at - 1}]
     (tmp_path / "agent.tally.go").touch()
     resumed = run(project, "nightly", "--json").json

@@ -2,7 +2,7 @@ import subprocess
 import tempfile
 
 from climber.config import load_config
-from climber.review.sweeping import claim
+from climber.repo.copies import claim
 from tests.pipelines.hosting import cli, git
 
 WINNER = "climber/w3-night-1"

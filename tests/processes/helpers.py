@@ -18,11 +18,11 @@ _OBSTACLE = _bubblewrap_obstacle()
 needs_bubblewrap = pytest.mark.skipif(bool(_OBSTACLE), reason=_OBSTACLE)
 
 
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def until(condition, seconds=200):
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause := min(0.5, pause * 1.5))
     return found
 
 

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import chdir, closing, contextmanager
 from html.parser import HTMLParser
 from urllib.parse import urlencode
@@ -116,14 +115,6 @@ def invoke(folder, *args, code=0, env=None):
         signal.signal(signal.SIGTERM, on_sigterm)
     assert done.exit_code == code, done.output
     return done
-
-
-def until(look, seconds=200):
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.5)
-    return found
 
 
 def sql(folder, query):

@@ -9,7 +9,8 @@ from climber.server.events.running import run_next
 from climber.server.events.sources import load_sources
 from climber.server.site import Site
 from tests.model_server import ModelServer, Say, call
-from tests.server.sites import invoke, serving, site_of, sql, until
+from tests.processes.helpers import until
+from tests.server.sites import invoke, serving, site_of, sql
 
 SECRET = "a secret of enough length"
 BEARER = {"Authorization": f"Bearer {SECRET}"}

@@ -3,8 +3,9 @@
 import json
 
 from tests.model_server import ModelServer, call
+from tests.processes.helpers import until
 from tests.projects import Project, python
-from tests.server.sites import invoke, serving, until
+from tests.server.sites import invoke, serving
 
 SECRET = "a secret of enough length"
 TOOLS = '''

@@ -17,7 +17,8 @@ from climber.server.otlp import REQUEST_BYTES
 from climber.server.site import Site
 from climber.server.spool import Spool
 from climber.store import Store
-from tests.server.sites import invoke, serving, sql, until
+from tests.processes.helpers import until
+from tests.server.sites import invoke, serving, sql
 
 JSON, PROTOBUF = {"Content-Type": "application/json"}, {"Content-Type": "application/x-protobuf"}
 GZIP = {"Content-Encoding": "gzip"}

@@ -1,0 +1,36 @@
+"""With many slow workers, rollouts run behind the search's own. They are paid for and kept like any."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.processes.helpers import until
+
+SLOW = """
+    import time
+    sound = answer
+
+    def answer(request):
+        time.sleep(0.5)
+        return sound(request)
+"""
+WORKERS, BUDGET = 8, 240
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130)])
+def test_the_budget_holds_and_only_what_was_under_way_is_lost(make, run, sent, code):
+    project = make(agent=SLOW, cases=90, night={"workers": WORKERS, "budget": BUDGET})
+    command = [sys.executable, "-m", "climber", "nightly"]
+    with subprocess.Popen(command, cwd=project.root, stderr=subprocess.DEVNULL) as stopped:
+        until(lambda: project.briefs() or stopped.poll() is not None)
+        stopped.send_signal(sent)
+    assert stopped.returncode == code
+    night = run(project, "nightly", "--json").json
+
+    stored = project.sql("SELECT purpose, runs.commit FROM rollouts JOIN runs USING (run_id)")
+    assert night["winner"]["verdict"] == "confirmed"
+    assert len(stored) <= len(project.requests()) <= night["rollouts"] <= min(BUDGET, len(stored) + WORKERS)
+    # Without spare rollouts, the base's sample would be 15% of the search's budget.
+    assert stored.count({"purpose": "sample", "commit": project.git("rev-parse", "main")}) > 32
