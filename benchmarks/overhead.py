@@ -17,14 +17,23 @@ from climber.cli import main
 atexit.register(lambda: print(time.process_time(), file=sys.stderr))
 main()
 """
+# The landscape's agent, with a second's sleep in each rollout. It notes when each sleep began.
 SLEEPER = """
 import sys, time
 sys.path.insert(0, {here!r})
 import landscape
 rollout = landscape.World.rollout
-landscape.World.rollout = lambda *arguments: time.sleep(1) or rollout(*arguments)
+
+def slowly(*arguments):
+    with open({log!r}, "a") as log:
+        print(time.time(), file=log)
+    time.sleep(1)
+    return rollout(*arguments)
+
+landscape.World.rollout = slowly
 landscape.main()
 """
+WORKERS = 32
 
 
 def timed(repo: Path, *arguments: object) -> tuple[int, float, float]:
@@ -45,38 +54,37 @@ def own_time(budget: int) -> None:
     )
 
 
-def busy(workers: int, budget: int) -> None:
-    with world_in_a_repository(landscape.World(0, cases=budget // 2)) as repo:
-        sleeper, settings = repo.parent / "sleeper.py", repo / "climber.toml"
-        sleeper.write_text(SLEEPER.format(here=str(Path(landscape.__file__).resolve().parent)))
-        real = json.dumps(str(Path(landscape.__file__).resolve()))
-        settings.write_text(settings.read_text().replace(real, json.dumps(str(sleeper)), 1))
-        for name, arguments in (("A whole night", ["nightly"]), ("The gate alone", ["evaluate", "winner"])):
-            rollouts, wall, _ = timed(
-                repo,
-                *arguments,
-                "--budget",
-                budget if name.startswith("A ") else budget // 2,
-                "--workers",
-                workers,
-                "--seed",
-                0,
-            )
-            print(
-                f"{name}: {workers} workers were {rollouts / workers / wall:.0%} busy over {rollouts} "
-                "rollouts."
-            )
+def busy(budget: int, cases: int) -> None:
+    """Only the sleep counts as busy: not an agent's start, and not grading."""
+    with world_in_a_repository(landscape.World(0, cases=cases)) as repo:
+        sleeper, log, settings = repo.parent / "sleeper.py", repo.parent / "sleeps", repo / "climber.toml"
+        real = Path(landscape.__file__).resolve()
+        sleeper.write_text(SLEEPER.format(here=str(real.parent), log=str(log)))
+        settings.write_text(settings.read_text().replace(json.dumps(str(real)), json.dumps(str(sleeper)), 1))
+        for name, command in (("A whole night", ["nightly"]), ("The gate alone", ["evaluate", "winner"])):
+            rollouts, wall, _ = timed(repo, *command, "--budget", budget, "--workers", WORKERS, "--seed", 0)
+            starts = [float(line) for line in log.read_text().split()]
+            span = max(starts) + 1 - min(starts)
+            log.unlink()
             winner = landscape.git(repo, "branch", "--list", "climber/w*").split()[-1]
             landscape.git(repo, "branch", "--force", "winner", winner)
+            print(
+                f"{name}, {cases} cases, {rollouts} rollouts: {WORKERS} workers were "
+                f"{rollouts / WORKERS / wall:.0%} busy from the command's start to its end, and "
+                f"{rollouts / WORKERS / span:.0%} from the first rollout to the last. "
+                f"True gain {landscape.truth(repo, winner) - landscape.truth(repo, 'main'):.3f}.",
+                flush=True,
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--busy-budget", type=int, default=3000)
-    args = parser.parse_args()
-    for budget in (1000, 2000):
+    parser.add_argument("--only", choices=["own", "busy"])
+    only = parser.parse_args().only
+    for budget in (400, 1000, 2000) if only != "busy" else ():
         own_time(budget)
-    busy(32, args.busy_budget)
+    for budget, cases in ((3000, 1500), (1000, 300)) if only != "own" else ():
+        busy(budget, cases)
 
 
 if __name__ == "__main__":

@@ -22,8 +22,6 @@ from climber.store.shelf import Shelf
 
 Detect = Callable[[Run], list[Finding]]
 
-_SLOW = 0.5  # seconds a rollout, from which a night's length is the agent's and not Climber's own
-
 
 class RealField:
     def __init__(
@@ -80,13 +78,16 @@ class RealField:
 
     @property
     def is_slow(self) -> bool:
-        return self._meter.pace >= _SLOW
+        return self._meter.is_slow
+
+    @property
+    def under_way(self) -> set[str]:
+        return {order.case.id for order in self._rollouts.begun()}
 
     def run(self, jobs: Sequence[Job], spare: Sequence[Job] = ()) -> list[Result | None]:
-        taken = {order.case.id for order in self._rollouts.withdraw()}
         runnable = [n for n, job in enumerate(jobs[: self.left]) if not self.obstacle(job.version)]
         orders = [self._order(jobs[n]) for n in runnable]
-        extra = [self._order(job) for job in spare if job.case not in taken]
+        extra = [self._order(job) for job in spare]
         done = dict(zip(runnable, self._rollouts.run(orders, self.ceiling, extra), strict=True))
         self.collect()
         return [

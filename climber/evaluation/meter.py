@@ -10,6 +10,7 @@ from climber.nights import Night, Rollout, StopReason
 from climber.store.usage import Allowance
 
 _MARGIN = 0.9  # of what is left, in case later rollouts cost more
+_SLOW = 0.5  # seconds a rollout, from which a night's length is the agent's and not Climber's own
 
 
 class Meter:
@@ -18,7 +19,7 @@ class Meter:
         self._usd = min(month.usd, math.inf if settings.max_usd is None else settings.max_usd)
         self._seconds = min(month.seconds, 60 * (settings.max_minutes or math.inf))
         self._started = time.monotonic() - night.seconds
-        self._ended = 0
+        self._ended = self._slow = 0
         self._agent_usd = self._dearest = self._waited = 0.0
         self._hold_models()
 
@@ -32,19 +33,20 @@ class Meter:
         return self._usd < math.inf and self._ended > 0 and not self._agent_usd
 
     @property
-    def pace(self) -> float:
-        """The mean seconds of a rollout so far."""
-        return self._waited / max(1, self._ended)
+    def is_slow(self) -> bool:
+        """Whether nearly every rollout is. A mean would count the starts of a quick agent."""
+        return self._slow > 3 * (self._ended - self._slow)
 
     def count(self, rollout: Rollout) -> None:
         usd = usage(rollout)[2] or 0.0
         self._ended, self._waited = self._ended + 1, self._waited + rollout.seconds
+        self._slow += rollout.seconds >= _SLOW
         self._agent_usd, self._dearest = self._agent_usd + usd, max(self._dearest, usd)
         self._hold_models()
 
     def allows(self, running: int) -> bool:
         """Whether one more rollout fits, even if it and those under way cost as much as any has."""
-        if self.seconds + self.pace >= self._seconds:
+        if self.seconds + self._waited / max(1, self._ended) >= self._seconds:
             return False
         if self._usd < math.inf and not self._ended:
             return not running and self._usd > 0

@@ -110,9 +110,10 @@ class Rollouts:
 
         `spare` orders go to workers that would be idle, now and until the next call. See `collect`.
         """
-        self.withdraw()
+        self._withdraw()
         waiting, self._ceiling = deque(o for o in orders if self.key(o) not in self.stored), ceiling
-        optional = deque(spare)
+        begun = {(order.subject.files, order.case.id) for order in self.begun()}
+        optional = deque(order for order in spare if (order.subject.files, order.case.id) not in begun)
         running: dict[Future[Rollout], Order] = {}
         try:
             while True:
@@ -127,7 +128,7 @@ class Rollouts:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     self._take_in(running.pop(future), future.result())
         except BaseException as error:
-            self.withdraw()
+            self._withdraw()
             if isinstance(error, KeyboardInterrupt):
                 self._rig.stop()
             raise
@@ -139,19 +140,22 @@ class Rollouts:
                 self._rig.discard(self._folders.pop(files))
         return [self.stored.get(self.key(order)) for order in orders]
 
-    def withdraw(self) -> list[Order]:
-        """Takes back the spare orders that have not started, and returns the rest."""
+    def begun(self) -> list[Order]:
+        """The spare orders that have started, and have yet to be collected."""
+        return [order for future, order in self._spare.items() if future.running() or future.done()]
+
+    def _withdraw(self) -> None:
+        """Takes back the spare orders that have not started."""
         for future in reversed(list(self._spare)):
             if future.cancel():
                 self._taken.discard(self.key(self._spare.pop(future)))
                 with self._lock:
                     self._granted -= 1
-        return list(self._spare.values())
 
     def collect(self, *, last: bool = False) -> list[Rollout]:
         """The spare rollouts that have ended since the last call. The `last` call waits for the rest."""
         if last:
-            self.withdraw()
+            self._withdraw()
         ended = [future for future in self._spare if last or future.done()]
         for future in ended:
             self._take_in(self._spare.pop(future), future.result())

@@ -60,7 +60,8 @@ def screen(
     step: int,
     least: float = 0,
 ) -> Inquiry[Screening]:
-    """Runs `version` on the cases, `step` at a time, until the answer is plain or the pruner ends it."""
+    """Runs `version` on the cases, `step` at a time, until the answer is plain, the pruner ends it, or
+    the chance that it helps is below `least`."""
     exact = ledger.deterministic
     record = (100, 0) if exact else (problem.recurred, problem.cleared)
     results = [result for case in cases for result in ledger.tried(case) if result.version == version]

@@ -26,13 +26,10 @@ _SCREENABLE = 10  # unquoted cases that an edit needs, if it teaches by example,
 _COMBINABLE = 8  # edits among which the sampler can learn anything
 _COMBINATIONS = 3
 _LAST_EDIT = 12  # rollouts, below which no edit is tried
-_RISK = 1.0  # times its expected harm, that an edit must promise when none of that harm could be found
 _ON_BASE = 2  # cases of a cluster that are run on the base, unless it is known to be the base's own
 _RECURRED, _CLEARED = 2, 4  # either is enough to know of a symptom
 _AMPLE = 250  # rollouts left
-_IMPATIENT = 0.5
-_HARM_WAVES = 4
-_FEW = 4  # of a sample, that are waited for where the rest are run behind them
+_IMPATIENT = 0.5  # the chance that an edit helps, below which no wide wave waits for more of its screen
 
 
 class Search:
@@ -65,11 +62,15 @@ class Search:
         if self.has_batched:  # That was as good as a sample.
             self.has_batched = False
             return True
+        count = max(_SMALLEST_SAMPLE, int(self._field.ceiling * _LATER_SAMPLE))
         if not self._waves.is_wide:
-            return self._sample(max(_SMALLEST_SAMPLE, int(self._field.ceiling * _LATER_SAMPLE)))
+            return self._sample(count)
         self._trimmer.weigh()
-        probes = self._waves.probes(self._field.width // 2)
-        return any(self._waves.run(probes)) or self._sample(_FEW) or bool(self._field.collect(last=True))
+        return (
+            any(self._waves.run(self._waves.probes()))
+            or self._sample(min(count, self._waves.width))
+            or bool(self._field.collect(last=True))
+        )
 
     def learn(self, cluster_of: Mapping[str, Cluster]) -> None:
         """Takes each failed run's cluster. Later runs with the same symptoms need no clustering."""
@@ -91,7 +92,7 @@ class Search:
         """Looks into newly failing cases, a few at a time, since each result changes what to ask next."""
         while self.board.stack:
             self._drop_culprits()
-            if self._waves.is_wide or not any(self._field.run(self._waves.probes(self._field.width))):
+            if self._waves.is_wide or not any(self._waves.run(self._waves.probes())):
                 break
         self._keep_limits()
 
@@ -148,7 +149,8 @@ class Search:
     def _drop_culprits(self) -> None:
         self._field.collect()
         self._trimmer.weigh()
-        while self.can_try_more and self._drop(self._trimmer.culprit(False, self._field.left < _AMPLE)):
+        is_scarce = self._field.left < _AMPLE
+        while self.can_try_more and self._drop(self._trimmer.culprit(final=False, is_scarce=is_scarce)):
             self._trimmer.weigh()
 
     def _drop(self, culprit: limits.Culprit | None) -> bool:
@@ -179,7 +181,7 @@ class Search:
             if not all(self.board.is_blocked(c, inherent - {p.cluster.id}) for c in p.failing)
         ] or problems
         # Late in the night, an edit's harm would not be found, so it must promise more than it risks.
-        risk = self._trimmer.risk() * max(0.0, 1 - self._field.left / self._kept_for_harm) * _RISK
+        risk = self._trimmer.risk() * max(0.0, 1 - self._field.left / self._kept_for_harm)
         problems = [p for p in problems if len(p.failing) / self.board.seen() >= risk]
         room = self._field.left // 2 // _ROLLOUTS_AN_EDIT
         return [self.board.target(problem) for problem in problems[: max(1, room)]]
@@ -212,13 +214,11 @@ class Search:
 
     @property
     def _kept_for_harm(self) -> int:
-        kept = min(int(self._field.ceiling * _KEPT_FOR_HARM) + 1, _MOST_KEPT_FOR_HARM, len(self.board.cases))
-        return max(kept, _HARM_WAVES * self._field.width) if self._waves.is_wide else kept
+        return min(int(self._field.ceiling * _KEPT_FOR_HARM) + 1, _MOST_KEPT_FOR_HARM, len(self.board.cases))
 
     def _sample(self, count: int) -> bool:
-        fills = self._field.left > 4 * self._field.width and not self._waves.is_wide
-        idle = -count % self._field.width if fills else 0
-        cases = self.board.unchecked()[: max(0, count + idle)]
+        idle = -count % self._waves.width if self._field.left > 4 * self._waves.width else 0
+        cases = self._waves.unchecked()[: max(0, count + idle)]
         return any(self._waves.run([Job(self.board.stack, case, "sample") for case in cases]))
 
     def _open_problems(self, worth_trying: "Worth") -> list[Problem]:
@@ -254,7 +254,7 @@ class Search:
         return [Job(board.stack, case, "repeat") for case in cases]
 
     def _screen(self, entries: list[tuple[Candidate, Problem, list[str]]]) -> None:
-        board, step = self.board, min(4, max(1, self._field.width // max(1, len(entries))))
+        board, step = self.board, min(4, max(1, self._waves.width // max(1, len(entries))))
         least = _IMPATIENT if self._waves.is_wide else 0.0
         inquiries = [
             screen(

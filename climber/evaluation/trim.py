@@ -23,7 +23,7 @@ _LAST_BLAME = 0.5  # at the night's end, where the expected harm decides
 _ANSWERED = 0.2  # of a question, by each run that asks it
 _LEAST_WORTH = 0.0005
 _MOST_RUNS = 14  # of one case
-_LAST_LOOKS = 12
+_LAST_LOOKS = 12  # at once
 _LOOKED_AT = 2  # more cases than will be run have their next run weighed
 _DROP = 0.15  # in score, that counts as going badly although the case never passed
 _DOMINANT = 0.6  # of the base's failures
@@ -83,18 +83,15 @@ class Trimmer:
         self._asked.update(job.case for job in jobs)
         return jobs
 
-    def culprit(self, final: bool, is_scarce: bool = True) -> tuple[str, str] | None:
+    def culprit(self, *, final: bool, is_scarce: bool = True) -> tuple[str, str] | None:
         """A stacked edit that does too much harm for its good, and the reason. While another attempt can
         still be made, little harm is too much."""
         harm, passing = self._harm, self._passing() if final else 0.0
         for edit in sorted(self._board.stack - self._untracked, key=lambda edit: (-harm.chance(edit), edit)):
-            if final:
-                too_much = harm.share(edit) * passing > self.mended(edit)
-            else:
-                too_much = harm.chance(edit) >= _SURE[is_scarce] and harm.share(
-                    edit
-                ) >= _TOLERATED * self.mended(edit)
-            if not too_much:
+            if final and harm.share(edit) * passing <= self.mended(edit):
+                continue
+            is_slight = harm.share(edit) < _TOLERATED * self.mended(edit)
+            if not final and (is_slight or harm.chance(edit) < _SURE[is_scarce]):
                 continue
             blamed = sum(harm.blame(case)[edit] for case in self._troubled(frozenset([edit])))
             if blamed >= (_LAST_BLAME if final else _ENOUGH_BLAME):
@@ -152,7 +149,7 @@ class Trimmer:
         return bool(cluster and cluster.id in self._basis[0])
 
     def _versions(self, case: str, blame: dict[str, float]) -> list[Version]:
-        """The stack, the base, and the stack less its likeliest edit or less half of the blame."""
+        """The stack, and the stack less some of these edits: the likeliest, a half, or all."""
         stack, ranked = self._board.stack, sorted(blame, key=lambda edit: (-blame[edit], edit))
         half, held = sum(blame.values()) / 2, 0.0
         upper: list[str] = []

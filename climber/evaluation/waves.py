@@ -12,9 +12,10 @@ _T = TypeVar("_T")
 
 _PROBES = 4  # second looks at failing cases, at once
 _LAST_PROBES = 8  # with no more rollouts than this left, a fresh case's failure could not be looked into
-_WIDE = 8  # workers
-_FEWEST_WAVES = 22  # that the search's budget must last, since most steps wait for the one before
-_AHEAD = 12  # the part of what is left that may be run while the analyst writes
+_NARROW, _WIDE = 2, 8  # workers
+_PROBING = 4  # one in this many workers takes second looks, each of which starts an agent
+# A sample that is run early checks fewer edits, so idle workers get only a part of what the budget can spare.
+_KEPT, _AHEAD = 300, 10
 
 
 class Field(Protocol):
@@ -33,6 +34,10 @@ class Field(Protocol):
     @property
     def is_slow(self) -> bool:
         """Whether rollouts take long enough for idle workers to matter."""
+
+    @property
+    def under_way(self) -> set[str]:
+        """The cases of the spare jobs that have started, and have yet to be collected."""
 
     def run(self, jobs: Sequence[Job], spare: Sequence[Job] = ()) -> list[Result | None]:
         """None for each job that the budget did not allow. `spare` jobs are not waited for: workers take
@@ -60,13 +65,21 @@ class Waves:
         self.is_over = False
 
     @property
-    def is_wide(self) -> bool:
-        """Whether the steps overlap. One at a time they need fewer rollouts, but leave workers idle."""
-        field = self._field
-        enough = field.ceiling >= _FEWEST_WAVES * field.width
-        return field.width >= _WIDE and field.is_slow and enough and not self.is_over
+    def width(self) -> int:
+        """The jobs that a step is widened to. Narrow steps need fewer rollouts, but more time."""
+        return self._field.width if self._field.is_slow else min(self._field.width, _NARROW)
 
-    def probes(self, room: int) -> list[Job]:
+    @property
+    def is_wide(self) -> bool:
+        """Whether the steps overlap."""
+        return self.width >= _WIDE and not self.is_over
+
+    def unchecked(self) -> list[str]:
+        under_way = self._field.under_way
+        return [case for case in self._board.unchecked() if case not in under_way]
+
+    def probes(self) -> list[Job]:
+        room = self.width // _PROBING if self.is_wide else self.width
         can_sample = self._field.left > _LAST_PROBES and self._board.has_unchecked
         return self._trimmer.probes(max(_PROBES, room), can_sample) if self._field.left else []
 
@@ -74,14 +87,15 @@ class Waves:
         """When wide, trimming goes on beside the jobs, and sampling behind them."""
         field, board = self._field, self._board
         if not (self.is_wide and jobs):
-            return field.run(jobs)
+            return field.run(jobs) if jobs else []
         wave = list(jobs)
         if board.stack and jobs[0].purpose != "trim":
             self._trimmer.weigh()
-            wave += self.probes(min(field.width // 2, field.width - len(jobs)))
+            wave += self.probes()
         taken = {job.case for job in wave}
-        cases = [case for case in board.unchecked() if case not in taken]
-        spare = [Job(board.stack, case, "sample") for case in cases[: max(field.width, field.left // _AHEAD)]]
+        cases = [case for case in self.unchecked() if case not in taken]
+        most = max(0, field.left - _KEPT) // _AHEAD
+        spare = [Job(board.stack, case, "sample") for case in cases[:most]]
         return field.run(wave, spare)[: len(jobs)]
 
     def drive(self, inquiries: Sequence[Inquiry[_T]]) -> list[_T]:
@@ -95,7 +109,6 @@ class Waves:
                     asked[n] = next(inquiries[n]) if results is None else inquiries[n].send(results)
                 except StopIteration as end:
                     conclusions[n] = end.value
-            jobs = [job for jobs in asked.values() for job in jobs]
-            done = iter(self.run(jobs) if jobs else [])
+            done = iter(self.run([job for jobs in asked.values() for job in jobs]))
             answers = {n: [result for _ in jobs if (result := next(done))] for n, jobs in asked.items()}
         return [conclusions[n] for n in range(len(inquiries))]

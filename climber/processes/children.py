@@ -101,9 +101,13 @@ class Child:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
+    def dismiss(self) -> None:
+        """Ends its input, which asks it to leave."""
+        self._stdin.close()
+
     def stop(self, grace: float = 0) -> int:
         """Ends its input, gives it `grace` seconds to leave, then kills its whole group."""
-        self._stdin.close()
+        self.dismiss()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(grace)
         self._owner.kill(self._process.pid)

@@ -1,6 +1,7 @@
 """Asks an agent or grader one question: JSON in on stdin, JSON out on stdout."""
 
 import json
+import math
 import os
 import shutil
 import sys
@@ -22,6 +23,9 @@ Wrap = Callable[[list[str], Path], list[str]]
 ROLLOUT_ENV = {"CLIMBER_ROLLOUT": "1"}
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 _GRACE = 1.0  # seconds for a persistent process to leave once its input has ended
+_LEAVING = 16  # processes
+_QUICK = 0.01  # seconds for a grader's answer
+_QUEUE, _FIRST_QUEUE = 0.1, 0.5  # seconds to wait for such a grader, and for one whose speed is not known
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,9 @@ class Runner:
         self._keys = ["output" if role == "agent" else "score"]
         self._wrap: Wrap = wrap or (lambda command, _: command)
         self._idle: list[tuple[Path, Child]] = []
-        self._lock = threading.Lock()
+        self._dismissed: list[Child] = []
+        self._lock = threading.Condition()
+        self._asking, self._fastest = 0, math.inf  # requests under way, and seconds for a warm answer
 
     def ask(self, folder: Path, request: dict[str, Json]) -> Answer:
         data, started = json.dumps(request).encode() + b"\n", time.monotonic()
@@ -69,17 +75,26 @@ class Runner:
         with self._lock:
             leaving = [pair for pair in self._idle if folder in (None, pair[0])]
             self._idle = [pair for pair in self._idle if pair not in leaving]
-        deadline = time.monotonic() + _GRACE
+            dismissed, self._dismissed = self._dismissed, []
         for _, child in leaving:
+            child.dismiss()
+        deadline = time.monotonic() + _GRACE
+        for child in [*dismissed, *(child for _, child in leaving)]:
             child.stop(max(0, deadline - time.monotonic()))
 
     def _ask_persistent(self, folder: Path, data: bytes) -> Exit:
         kept = self._take(folder)
         try:
             child = kept or self._children.start(self._wrap(self.command, folder), folder, ROLLOUT_ENV)
+            asked = time.monotonic()
+            ended = child.exchange(data, self._program.timeout, self._is_reply)
         except OSError as error:
             return not_started(self.command, error)
-        ended = child.exchange(data, self._program.timeout, self._is_reply)
+        finally:
+            with self._lock:
+                self._asking -= 1
+        if kept:
+            self._fastest = min(self._fastest, time.monotonic() - asked)
         if kept and ended.code == 0 and not ended.stdout.strip():
             return self._ask_persistent(folder, data)  # It was already leaving, and never saw the request.
         reply = find_reply(ended.stdout, self._keys) if ended.code is None else None
@@ -87,15 +102,28 @@ class Runner:
             # If that error was only a log line, its reply is still to come and would answer the wrong case.
             child.stop()
             return ended
+        self._keep(folder, child)
+        return ended
+
+    def _keep(self, folder: Path, child: Child) -> None:
+        """One too many is asked to leave, and is waited for only after several more have been."""
+        overdue = []
         with self._lock:
             self._idle.append((folder, child))
-            surplus = self._idle.pop(0) if len(self._idle) > self._most_idle else None
-        if surplus:
-            surplus[1].stop(_GRACE)
-        return ended
+            self._lock.notify()
+            if len(self._idle) > self._most_idle:
+                self._dismissed.append(self._idle.pop(0)[1])
+                self._dismissed[-1].dismiss()
+                overdue, self._dismissed = self._dismissed[:-_LEAVING], self._dismissed[-_LEAVING:]
+        for gone in overdue:
+            gone.stop(_GRACE)
 
     def _take(self, folder: Path) -> Child | None:
         with self._lock:
+            self._asking += 1
+            # Many rollouts can end together, and one quick grader serves them before another could start.
+            if self._role == "grader" and self._asking > 1 and not _QUICK < self._fastest < math.inf:
+                self._lock.wait_for(lambda: self._idle, _QUEUE if self._fastest <= _QUICK else _FIRST_QUEUE)
             at = next((n for n, (place, _) in enumerate(self._idle) if place == folder), None)
             child = None if at is None else self._idle.pop(at)[1]
         if child and not child.is_running():

@@ -19,7 +19,7 @@ BREAKS = {"harmful": range(3, 150, 4), "one flip": [5], "few flips": range(5, 15
 class World:
     """Of each ten cases, one has fault 0 and one has fault 1. `effects` lists each fault's attempts."""
 
-    width, is_slow = 2, False
+    width, is_slow, under_way = 2, False, frozenset()
 
     def __init__(self, seed, effects, flaky, ceiling=400):
         self.rng, self.effects, self.flaky, self.ceiling = random.Random(seed), effects, flaky, ceiling

@@ -16,7 +16,12 @@ SLOW = """
         time.sleep(0.5)
         return sound(request)
 """
-WORKERS, BUDGET = 8, 240
+WORKERS, BUDGET = 8, 900
+
+
+def on_the_stack(project):
+    """Rollouts with both edits. Only the first wave of them is waited for."""
+    return sum(len(request["prompt"].splitlines()) == 4 for request in project.requests())
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130)])
@@ -24,13 +29,13 @@ def test_the_budget_holds_and_only_what_was_under_way_is_lost(make, run, sent, c
     project = make(agent=SLOW, cases=90, night={"workers": WORKERS, "budget": BUDGET})
     command = [sys.executable, "-m", "climber", "nightly"]
     with subprocess.Popen(command, cwd=project.root, stderr=subprocess.DEVNULL) as stopped:
-        until(lambda: project.briefs() or stopped.poll() is not None)
+        until(lambda: on_the_stack(project) > 2 * WORKERS or stopped.poll() is not None)
         stopped.send_signal(sent)
     assert stopped.returncode == code
     night = run(project, "nightly", "--json").json
 
-    stored = project.sql("SELECT purpose, runs.commit FROM rollouts JOIN runs USING (run_id)")
+    stored = project.sql("SELECT run_id FROM rollouts")
     assert night["winner"]["verdict"] == "confirmed"
     assert len(stored) <= len(project.requests()) <= night["rollouts"] <= min(BUDGET, len(stored) + WORKERS)
-    # Without spare rollouts, the base's sample would be 15% of the search's budget.
-    assert stored.count({"purpose": "sample", "commit": project.git("rev-parse", "main")}) > 32
+    twice = "SELECT runs.case_id FROM rollouts JOIN runs USING (run_id) WHERE purpose = 'sample'"
+    assert not project.sql(f"{twice} GROUP BY runs.case_id, runs.commit HAVING count(*) > 1")
