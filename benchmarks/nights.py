@@ -44,7 +44,7 @@ def world_in_a_repository(world: landscape.World) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def warm_world(world: landscape.World) -> Iterator[Path]:
+def warm_world(world: landscape.World, *flags: str) -> Iterator[Path]:
     with world_in_a_repository(world) as repo:
         address, settings = str(repo.with_suffix(".socket")), repo / "climber.toml"
         roles = iter(["agent", "grader", "analyst"])
@@ -53,7 +53,7 @@ def warm_world(world: landscape.World) -> Iterator[Path]:
             return "command = " + json.dumps([sys.executable, "-S", "-c", warm.CLIENT, address, next(roles)])
 
         settings.write_text(re.sub("command = .*", command, settings.read_text()))
-        serving = [sys.executable, "-S", warm.__file__, address, landscape.world_path(repo)]
+        serving = [sys.executable, "-S", warm.__file__, address, landscape.world_path(repo), *flags]
         with subprocess.Popen(serving, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as server:
             assert server.stdout and server.stdout.readline()
             try:

@@ -5,10 +5,13 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import landscape
-from nights import world_in_a_repository
+import sleeper
+from nights import warm_world, world_in_a_repository
 
 # Runs the command line, and reports the processor time of that process alone: not the agent's.
 TIMED = """
@@ -16,22 +19,6 @@ import atexit, sys, time
 from climber.cli import main
 atexit.register(lambda: print(time.process_time(), file=sys.stderr))
 main()
-"""
-# The landscape's agent, with a second's sleep in each rollout. It notes when each sleep began.
-SLEEPER = """
-import sys, time
-sys.path.insert(0, {here!r})
-import landscape
-rollout = landscape.World.rollout
-
-def slowly(*arguments):
-    with open({log!r}, "a") as log:
-        print(time.time(), file=log)
-    time.sleep(1)
-    return rollout(*arguments)
-
-landscape.World.rollout = slowly
-landscape.main()
 """
 WORKERS = 32
 
@@ -54,27 +41,40 @@ def own_time(budget: int) -> None:
     )
 
 
-def busy(budget: int, cases: int) -> None:
+@contextmanager
+def sleepy_world(cases: int, is_forked: bool) -> Iterator[Path]:
+    """Each change to the stack starts 32 agents. Forked, they are ready at once. Otherwise each takes about a
+    tenth of a second of processor time."""
+    world = landscape.World(0, cases=cases)
+    with warm_world(world, "--slow") if is_forked else world_in_a_repository(world) as repo:
+        settings = repo / "climber.toml"
+        usual, slow = (json.dumps(str(Path(module.__file__).resolve())) for module in (landscape, sleeper))
+        settings.write_text(settings.read_text().replace(usual, slow, 1))
+        yield repo
+
+
+def busy(repo: Path, *command: object) -> str:
     """Only the sleep counts as busy: not an agent's start, and not grading."""
-    with world_in_a_repository(landscape.World(0, cases=cases)) as repo:
-        sleeper, log, settings = repo.parent / "sleeper.py", repo.parent / "sleeps", repo / "climber.toml"
-        real = Path(landscape.__file__).resolve()
-        sleeper.write_text(SLEEPER.format(here=str(real.parent), log=str(log)))
-        settings.write_text(settings.read_text().replace(json.dumps(str(real)), json.dumps(str(sleeper)), 1))
-        for name, command in (("A whole night", ["nightly"]), ("The gate alone", ["evaluate", "winner"])):
-            rollouts, wall, _ = timed(repo, *command, "--budget", budget, "--workers", WORKERS, "--seed", 0)
-            starts = [float(line) for line in log.read_text().split()]
-            span = max(starts) + 1 - min(starts)
-            log.unlink()
-            winner = landscape.git(repo, "branch", "--list", "climber/w*").split()[-1]
-            landscape.git(repo, "branch", "--force", "winner", winner)
-            print(
-                f"{name}, {cases} cases, {rollouts} rollouts: {WORKERS} workers were "
-                f"{rollouts / WORKERS / wall:.0%} busy from the command's start to its end, and "
-                f"{rollouts / WORKERS / span:.0%} from the first rollout to the last. "
-                f"True gain {landscape.truth(repo, winner) - landscape.truth(repo, 'main'):.3f}.",
-                flush=True,
-            )
+    rollouts, wall, _ = timed(repo, *command, "--workers", WORKERS, "--seed", 0)
+    log = sleeper.log_of(landscape.world_path(repo))
+    starts = [float(line) for line in log.read_text().split()]
+    log.unlink()
+    span = max(starts) + 1 - min(starts)
+    return (
+        f"{rollouts} rollouts kept {WORKERS} workers {rollouts / WORKERS / wall:.0%} busy from the command's "
+        f"start to its end, and {rollouts / WORKERS / span:.0%} from the first rollout to the last"
+    )
+
+
+def busy_night(budget: int, cases: int, is_forked: bool) -> None:
+    print(f"{cases} cases, with agents that are {'forked' if is_forked else 'started afresh'}:")
+    with sleepy_world(cases, is_forked) as repo:
+        night = busy(repo, "nightly", "--budget", budget)
+        winner = landscape.git(repo, "branch", "--list", "climber/w*").split()[-1]
+        gain = landscape.truth(repo, winner) - landscape.truth(repo, "main")
+        print(f"  In a night that gained {gain:.3f}, {night}.", flush=True)
+        if not is_forked:
+            print(f"  In the gate alone, {busy(repo, 'evaluate', winner, '--budget', 1100)}.", flush=True)
 
 
 def main() -> None:
@@ -83,8 +83,8 @@ def main() -> None:
     only = parser.parse_args().only
     for budget in (400, 1000, 2000) if only != "busy" else ():
         own_time(budget)
-    for budget, cases in ((3000, 1500), (1000, 300)) if only != "own" else ():
-        busy(budget, cases)
+    for night in ((3000, 1500, True), (3000, 1500, False), (1000, 300, True)) if only != "own" else ():
+        busy_night(*night)
 
 
 if __name__ == "__main__":

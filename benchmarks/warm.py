@@ -1,7 +1,7 @@
 """Starts the landscape's programs by forking, since importing is most of what a simulated night costs.
 
-`warm.py SOCKET WORLD_FILE` is the server. `CLIENT` hands it a role, a folder and its own three pipes,
-and waits for the fork to end. Climber sees an ordinary command.
+`warm.py SOCKET WORLD_FILE [--slow]` is the server. `CLIENT` hands it a role, a folder and its own three
+pipes, and waits for the fork to end. Climber sees an ordinary command.
 """
 
 import os
@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import landscape
+import sleeper
 
 CLIENT = """
 import _socket, posix, sys
@@ -39,6 +40,8 @@ def play(client: socket.socket, world_file: Path) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    if sys.argv[3:] == ["--slow"]:
+        sleeper.slow_down(Path(sys.argv[2]))
     server = socket.create_server(sys.argv[1], family=socket.AF_UNIX)
     print("ready", flush=True)
     while True:

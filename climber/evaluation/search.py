@@ -50,7 +50,7 @@ class Search:
     def begin(self) -> None:
         """In two parts, since the first shows how many rollouts the night's dollars and time will buy."""
         cases = len(self.board.cases)
-        for most in (_SMALLEST_SAMPLE, cases):
+        for most in (max(_SMALLEST_SAMPLE, self._field.width), cases):
             budget = self._field.ceiling
             wanted = (
                 cases if budget >= _PASSES * cases else max(_SMALLEST_SAMPLE, int(budget * _FIRST_SAMPLE))
@@ -62,15 +62,12 @@ class Search:
         if self.has_batched:  # That was as good as a sample.
             self.has_batched = False
             return True
+        if self._waves.is_wide:
+            self._trimmer.weigh()
+            if any(self._waves.run(self._waves.probes())):
+                return True
         count = max(_SMALLEST_SAMPLE, int(self._field.ceiling * _LATER_SAMPLE))
-        if not self._waves.is_wide:
-            return self._sample(count)
-        self._trimmer.weigh()
-        return (
-            any(self._waves.run(self._waves.probes()))
-            or self._sample(min(count, self._waves.width))
-            or bool(self._field.collect(last=True))
-        )
+        return self._sample(count) or bool(self._field.collect(last=True))
 
     def learn(self, cluster_of: Mapping[str, Cluster]) -> None:
         """Takes each failed run's cluster. Later runs with the same symptoms need no clustering."""
