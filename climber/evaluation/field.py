@@ -87,7 +87,7 @@ class RealField:
     def run(self, jobs: Sequence[Job], spare: Sequence[Job] = ()) -> list[Result | None]:
         runnable = [n for n, job in enumerate(jobs[: self.left]) if not self.obstacle(job.version)]
         orders = [self._order(jobs[n]) for n in runnable]
-        extra = [self._order(job) for job in spare]
+        extra = [self._order(job) for job in spare if not self.obstacle(job.version)]
         done = dict(zip(runnable, self._rollouts.run(orders, self.ceiling, extra), strict=True))
         self.collect()
         return [

@@ -28,9 +28,13 @@ class Meter:
         return time.monotonic() - self._started
 
     @property
+    def caps_dollars(self) -> bool:
+        return self._usd < math.inf
+
+    @property
     def is_blind(self) -> bool:
         """Whether there is a cap on dollars, and the agent has reported none."""
-        return self._usd < math.inf and self._ended > 0 and not self._agent_usd
+        return self.caps_dollars and self._ended > 0 and not self._agent_usd
 
     @property
     def is_slow(self) -> bool:
@@ -48,7 +52,7 @@ class Meter:
         """Whether one more rollout fits, even if it and those under way cost as much as any has."""
         if self.seconds + self._waited / max(1, self._ended) >= self._seconds:
             return False
-        if self._usd < math.inf and not self._ended:
+        if self.caps_dollars and not self._ended:
             return not running and self._usd > 0
         return self._dearest * (running + 1) <= self._usd - self._spent_usd + 1e-12
 
@@ -78,5 +82,5 @@ class Meter:
         }
 
     def _hold_models(self) -> None:
-        if self._usd < math.inf:
+        if self.caps_dollars:
             self._models.lower_cap(self._usd - self._agent_usd, "what max_usd leaves for model calls")

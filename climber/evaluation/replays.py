@@ -47,7 +47,7 @@ def replay_obstacle(
 def _recordings(rollouts: Rollouts, dev: dict[str, Case], pass_score: float) -> Iterator[Rollout]:
     """Passing dev runs, taking turns by the tools that they called, so that a few cover many."""
     groups: dict[frozenset[str | None], dict[str, Rollout]] = {}
-    for rollout in rollouts.stored.values():
+    for rollout in list(rollouts.stored.values()):  # Spare rollouts may add to it meanwhile.
         case = dev.get(rollout.case_id)
         passed = (rollout.score or 0) >= pass_score
         if passed and case and case.key == rollout.case_key and rollout.reply and not rollout.masked:

@@ -69,7 +69,8 @@ class Rollouts:
         self._folders: dict[str, Path] = {}
         self._recent: deque[Rollout] = deque(maxlen=_OUTAGE_WINDOW)
         self._crashes: int | None = 0  # None once the agent has been seen to work
-        self._spare: dict[Future[Rollout], Order] = {}
+        self._spare: dict[Future[Rollout | None], Order] = {}
+        self._unscored = 0  # in a row
         self._probe: Order | None = None
         self._losses: Counter[str] = Counter()  # workers lost, by rollout
         since = datetime.now(UTC) - timedelta(days=self._settings.night.expiry_days)
@@ -113,16 +114,18 @@ class Rollouts:
         self._withdraw()
         waiting, self._ceiling = deque(o for o in orders if self.key(o) not in self.stored), ceiling
         begun = {(order.subject.files, order.case.id) for order in self.begun()}
+        spare = () if self._meter.caps_dollars else spare  # Their cost would be known too late.
         optional = deque(order for order in spare if (order.subject.files, order.case.id) not in begun)
         running: dict[Future[Rollout], Order] = {}
         try:
             while True:
                 while waiting and len(running) < self.workers and self._may_start(len(running)):
                     order = waiting.popleft()
-                    running[self._submit(order)] = order
+                    running[self._pool.submit(self._roll, order, self.prepare(order.subject))] = order
                 while optional and not waiting and self._may_start(len(running)):
                     order = optional.popleft()
-                    self._spare[self._submit(order)] = order
+                    folder = self.prepare(order.subject)
+                    self._spare[self._pool.submit(self._roll_spare, order, folder)] = order
                 if not running:
                     break
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -156,16 +159,16 @@ class Rollouts:
         """The spare rollouts that have ended since the last call. The `last` call waits for the rest."""
         if last:
             self._withdraw()
-        ended = [future for future in self._spare if last or future.done()]
-        for future in ended:
-            self._take_in(self._spare.pop(future), future.result())
-        return [future.result() for future in ended if future.result().run_id in self.stored]
+        ended = []
+        for future in [future for future in self._spare if last or future.done()]:
+            order = self._spare.pop(future)
+            if rollout := future.result():
+                self._take_in(order, rollout)
+                ended += [rollout] if rollout.run_id in self.stored else []
+        return ended
 
     def _may_start(self, running: int) -> bool:
-        return self._meter.allows(running + len(self._spare)) and self._grant()
-
-    def _submit(self, order: Order) -> Future[Rollout]:
-        return self._pool.submit(self._roll, order, self.prepare(order.subject))
+        return self._meter.allows(running) and self._grant()
 
     def _take_in(self, order: Order, rollout: Rollout) -> None:
         self._meter.count(rollout)
@@ -196,6 +199,14 @@ class Rollouts:
             self._grade(rollout, case, given, rollout.reply)
         self._record(rollout, case)
 
+    def _roll_spare(self, order: Order, folder: Path) -> Rollout | None:
+        """Nothing watches these until they are collected, so they stop by themselves at an outage."""
+        if self._unscored < _OUTAGE_LIMIT and self._meter.allows(0):
+            return self._roll(order, folder)
+        with self._lock:
+            self._granted -= 1
+        return None
+
     def _roll(self, order: Order, folder: Path) -> Rollout:
         rollout = self._attempt(order, folder)
         for attempt in range(self._settings.night.retries):
@@ -206,6 +217,8 @@ class Rollouts:
         # One that went with its worker, and cannot be retried, was never run: the gate must not fail it.
         if rollout.reply or rollout.fault or not 0 < self._losses[rollout.run_id] < _FATAL_LOSSES:
             self._record(rollout, order.case)
+        with self._lock:
+            self._unscored = self._unscored + 1 if rollout.score is None else 0
         return rollout
 
     def _attempt(self, order: Order, folder: Path) -> Rollout:
@@ -294,7 +307,7 @@ class Rollouts:
 
     def require_a_score(self) -> None:
         """Stops a night with too few cases to reach the limit on outages, where none could be scored."""
-        if self._recent and all(rollout.score is None for rollout in self.stored.values()):
+        if self._recent and all(rollout.score is None for rollout in list(self.stored.values())):
             raise _outage(self._recent[-1])
 
     def _is_candidates_fault(self, unscored: list[Rollout]) -> bool:
