@@ -8,7 +8,7 @@ from climber.cases import holdout_texts, load_cases
 from climber.config import Config
 from climber.errors import SetupError
 from climber.store import Connection
-from climber.store.runs import AMONG, listed
+from climber.store.database import AMONG, listed
 from climber.text import input_key
 
 UNSEEN_RUN = "run_id IN (FROM unseen_runs)"

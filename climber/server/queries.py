@@ -7,8 +7,7 @@ from datetime import date
 from typing import Any
 
 from climber.findings import OTHER
-from climber.store.database import Connection, records
-from climber.store.runs import AMONG, listed
+from climber.store.database import AMONG, Connection, listed, records
 
 PAGE = 50  # rows
 _DAYS = 30

@@ -7,9 +7,7 @@ from typing import Any
 import polars as pl
 
 from climber.records import Run, Step
-from climber.store.database import AMONG as AMONG
-from climber.store.database import Connection, insert, records
-from climber.store.database import listed as listed
+from climber.store.database import AMONG, Connection, insert, listed, records
 from climber.store.frames import VERDICT_FIELDS, RunFrames, run_from_row
 
 
