@@ -30,6 +30,8 @@ class Harm:
         self._noise = Noise(0.1, (1, 7), (5, 1))
         self._unstacked: dict[str, _Grid] = {}  # the chance of each share, as last believed
         self._beliefs: dict[str, _Grid] = {}
+        self._likelihoods: dict[Tally, _Grid] = {}
+        self._logs: dict[Tally, _Grid] = {}
         self._arrange([])
         self._weigh()
 
@@ -103,14 +105,13 @@ class Harm:
         self._prior = np.log(by_share)[:, None] + by_size
         self._untried = by_share / (harmful + harmless)
         self._spared: dict[Version, _Grid] = {}
-        self._likelihoods: dict[Tally, _Grid] = {}
-        self._logs: dict[Tally, _Grid] = {}
+        self._likelihoods, self._logs = {}, {}
         self._blames: dict[Tally, _Grid] = {}  # by hypothesis, then edit
         self._spares = {edit: 1 - float(belief @ _SHARES) for edit, belief in self._unstacked.items()}
         self._usually_spares = 1 - float(self._untried @ _SHARES)
 
     def _posterior(self) -> _Grid:
-        logs = self._prior.copy()
+        logs: _Grid = self._prior.copy()
         for tally, cases in Counter(self.tallies.values()).items():
             if tally not in self._logs:
                 self._logs[tally] = np.log(self._likelihood(tally))

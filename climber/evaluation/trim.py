@@ -158,7 +158,8 @@ class Trimmer:
                 held += blame[edit]
                 upper.append(edit)
         mixed = random.Random(f"{case} {self._asked[case]}").sample(ranked, len(ranked) // 2)
-        left_out = [], ranked[:1], upper, [edit for edit in ranked if edit not in upper], mixed, ranked
+        lower = [edit for edit in ranked if edit not in upper]
+        left_out: list[list[str]] = [[], ranked[:1], upper, lower, mixed, ranked]
         return list(dict.fromkeys(self._workable(stack.difference(out)) for out in left_out))
 
     def _tally(self, results: list[Result]) -> Tally:
