@@ -1,9 +1,10 @@
 """Times `climber ingest` against DuckDB's own read_json on the same file, and watches its memory.
 
-    python benchmarks/ingest.py [--runs 100000] [--array] [--sample FILE]
+    python benchmarks/ingest.py [--runs 100000] [--rounds 5] [--array] [--sample FILE]
 
 The file repeats the runs of a tau-bench result, each with its own trial number and user messages. Both
 sides start a process and write a database file. Memory is read from /proc, so this needs Linux.
+Times vary by a tenth or more on shared hardware, so the sides take turns, and the median round counts.
 It needs ../shared, or --sample with a file from historical_trajectories/ in sierra-research/tau-bench.
 """
 
@@ -18,9 +19,11 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 SAMPLE = Path(__file__).resolve().parents[2] / "shared/traces/tau-bench/sierra/gpt-4o-airline.json"
+DUCKDB, WHOLE, TENTH = "DuckDB read_json", "ingest", "ingest, a tenth"
 BASELINE = """
 import duckdb, sys
 with duckdb.connect("baseline.duckdb") as connection:
@@ -84,9 +87,25 @@ def ingest(path, folder, expect):
     return cost
 
 
+def one_round(small, large, runs):
+    with tempfile.TemporaryDirectory(dir=large.parent) as name:
+        folder = Path(name)
+        costs = {DUCKDB: measure(["-c", BASELINE, large], folder / "baseline")}
+        shutil.rmtree(folder / "baseline")
+        costs[WHOLE] = ingest(large, folder / "large", {"new_runs": runs})
+        costs[TENTH] = ingest(small, folder / "small", {"new_runs": runs // 10})
+        costs["ingest, unchanged"] = ingest(large, folder / "large", {"new_runs": 0, "known_runs": runs})
+    return costs
+
+
+def ratios(rounds, label):
+    return [costs[WHOLE].seconds / costs[label].seconds for costs in rounds]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--array", action="store_true", help="one JSON array, and not JSON Lines")
     parser.add_argument("--sample", type=Path, default=SAMPLE, help="a tau-bench result file")
     options = parser.parse_args()
@@ -99,25 +118,20 @@ def main():
         write_traces(small, sample, runs // 10, options.array)
         write_traces(large, sample, runs, options.array)
         print(f"{runs:,} runs, {large.stat().st_size / 1e9:.2f} GB")
-        costs = {"DuckDB read_json": measure(["-c", BASELINE, large], folder / "baseline")}
-        shutil.rmtree(folder / "baseline")
-        costs["ingest, a tenth"] = ingest(small, folder / "small", {"new_runs": runs // 10})
-        costs["ingest"] = ingest(large, folder / "large", {"new_runs": runs})
-        costs["ingest, unchanged"] = ingest(large, folder / "large", {"new_runs": 0, "known_runs": runs})
-    for label, cost in costs.items():
-        print(f"{label:20}{cost.seconds:7.1f} s{cost.cpu_seconds:7.1f} CPU s{cost.peak_bytes / 1e9:6.2f} GB")
-    whole = costs["ingest"]
+        rounds = [one_round(small, large, runs) for _ in range(options.rounds)]
+    for label in rounds[0]:
+        seconds, cpu, peak = (median(costs[label][at] for costs in rounds) for at in range(3))
+        print(f"{label:20}{seconds:7.1f} s{cpu:7.1f} CPU s{peak / 1e9:6.2f} GB")
+    against_duckdb = ratios(rounds, DUCKDB)
+    print("Times DuckDB's time, in each round:", ", ".join(f"{ratio:.2f}" for ratio in against_duckdb))
     targets = [
-        ("times DuckDB's time", whole.seconds / costs["DuckDB read_json"].seconds, 2.5),
-        ("GB of memory", whole.peak_bytes / 1e9, 1.5),
-        ("times the time of a tenth of the runs", whole.seconds / costs["ingest, a tenth"].seconds, 12),
+        ("times DuckDB's time", median(against_duckdb), 2.5),
+        ("GB of memory", max(costs[WHOLE].peak_bytes for costs in rounds) / 1e9, 1.5),
+        ("times the time of a tenth of the runs", median(ratios(rounds, TENTH)), 12),
     ]
     for label, figure, most in targets:
         print(f"{figure:.2f} {label}: {'met' if figure <= most else 'MISSED'} (at most {most})")
-    work = whole.cpu_seconds / costs["DuckDB read_json"].cpu_seconds
-    print(
-        f"{work:.2f} times DuckDB's CPU time; {os.cpu_count()} cores, load average {os.getloadavg()[1]:.1f}"
-    )
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[1]:.1f}")
     sys.exit(any(figure > most for _, figure, most in targets))
 
 

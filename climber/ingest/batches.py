@@ -19,6 +19,7 @@ from climber.ingest.spans import assemble
 from climber.ingest.splitting import Block, Unfinished, bunches
 from climber.masking import Masker
 from climber.records import Run
+from climber.store.columns import Columns
 from climber.store.frames import RunFrames, masked_column
 from climber.store.identities import Identity
 from climber.store.scores import Rating, alias_of
@@ -116,7 +117,7 @@ def rebuild(spans: Iterable[Span], rules: Rules) -> Batch:
 class _Builder:
     def __init__(self, rules: Rules) -> None:
         self.rules, self.masker = rules, rules.masker
-        self.runs: list[Run] = []
+        self.columns = Columns()
         self.identities: list[Identity] = []
         self.traces: dict[str, list[Span]] = defaultdict(list)
         self.span_rows: dict[tuple[str, str], tuple[str, ...]] = {}
@@ -147,7 +148,7 @@ class _Builder:
         schema = dict.fromkeys(SPAN_COLUMNS, pl.String)
         rows = pl.DataFrame(list(self.span_rows.values()), schema, orient="row")
         rows = rows.with_columns(masked_column(rows["body"], self.masker, is_json=True))
-        frames = RunFrames.of(self.runs).masked(self.masker)
+        frames = RunFrames(*self.columns.frames()).masked(self.masker)
         return Batch(frames, self.identities, rows, self.ratings, self.readings, failures)
 
     def _take(self, item: object, line: int | None, reading: Reading) -> None:
@@ -155,7 +156,7 @@ class _Builder:
             case Run():
                 item.run_id = item.run_id and identity.log_run_id(item)
                 self._add_run(item)
-                reading.rows.append(len(self.runs) - 1)
+                reading.rows.append(len(self.identities) - 1)
             case Span():
                 if item.trace_id not in reading.traces:
                     reading.traces[item.trace_id] = identity.trace_run_id(item.trace_id)
@@ -175,7 +176,7 @@ class _Builder:
         complete(run, self.rules.pass_score)
         known_as = identity.identify(run, marks, self.rules.key.encode())
         run.run_id = known_as.run_id
-        self.runs.append(run)
+        self.columns.add(run)
         self.identities.append(known_as)
 
     def _add_span(self, span: Span, run_id: str) -> None:

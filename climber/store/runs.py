@@ -7,8 +7,9 @@ from typing import Any
 import polars as pl
 
 from climber.records import Run, Step
+from climber.store.columns import VERDICT_FIELDS
 from climber.store.database import AMONG, Connection, insert, listed, records
-from climber.store.frames import VERDICT_FIELDS, RunFrames, run_from_row
+from climber.store.frames import RunFrames, run_from_row
 
 
 def insert_frame(connection: Connection, table: str, frame: pl.DataFrame) -> None:
