@@ -132,16 +132,23 @@ def _finish(
 
 
 def _count_outcomes(connection: Connection, report: IngestReport, changes: Changes, rules: Rules) -> None:
-    query = f"SELECT run_id, format, outcome, score FROM internal.runs WHERE run_id {AMONG}"
-    rows = connection.execute(query, [listed(changes.new | changes.updated)]).fetchall()
-    if rules.pass_score == 1 and (best := max((score or 0 for *_, score in rows), default=0)) > 1:
+    query = f"""
+        SELECT format, outcome, count(*), coalesce(max(score), 0) FROM internal.runs WHERE run_id {AMONG}
+        GROUP BY ALL ORDER BY ALL
+    """
+    new, updated = (
+        connection.execute(query, [listed(ids)]).fetchall() for ids in (changes.new, changes.updated)
+    )
+    if rules.pass_score == 1 and (best := max((score for *_, score in new + updated), default=0)) > 1:
         report.warnings.append(
             f"Scores go up to {best:g}, and any from 1 up counts as a pass. "
             "If that is too low, set pass_score under [ingest] in climber.toml."
         )
-    new = [(format, outcome) for run_id, format, outcome, _ in rows if run_id in changes.new]
-    report.formats = dict(Counter(format for format, _ in new).most_common())
-    report.outcomes = dict(Counter(outcome for _, outcome in new).most_common())
+    formats, outcomes = Counter[str](), Counter[str]()
+    for format, outcome, runs, _ in new:
+        formats[format] += runs
+        outcomes[outcome] += runs
+    report.formats, report.outcomes = dict(formats.most_common()), dict(outcomes.most_common())
 
 
 def _describe_files(report: IngestReport, entries: Sequence[Entry], stored: dict[str, bool]) -> None:

@@ -70,7 +70,7 @@ def batches(tasks: Iterator[list[Piece]], rules: Rules) -> Generator[Batch]:
 
 def serve() -> None:
     _keep_freed_memory()
-    os.nice(2)  # the process that stores must not be the one that falls behind
+    os.nice(10)  # the process that stores must not be the one that falls behind
     gc.freeze()
     gc.disable()  # decoded JSON has no cycles, and looking for them is costly
     trays, replies = list(map(int, sys.argv[1:])), os.dup(1)
