@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from climber.config import Config
 from climber.errors import SetupError
 from climber.ingest import detection, files, inbox, workers
 from climber.ingest.batches import Batch, Rules
@@ -24,6 +24,9 @@ from climber.store import Connection, Store, identities, scores
 from climber.store.database import AMONG, listed
 from climber.store.runs import put_off_compaction
 
+if TYPE_CHECKING:  # each worker imports this module, and pydantic would be a third of its start
+    from climber.config import Config
+
 _GROUP_BYTES = 160 * 2**20
 # Two of DuckDB's row groups, which it writes straight to the file. With a remainder, it would compress again.
 _GROUP_STEPS = 2 * 122_880
@@ -34,7 +37,7 @@ _ScoreRows = list[tuple[str, int, Score | Rejected]]  # file, line and what it s
 @kept_interrupts()
 def ingest(
     paths: Sequence[str],
-    config: Config,
+    config: "Config",
     store: Store,
     *,
     score_files: Sequence[str] = (),
@@ -77,7 +80,8 @@ def ingest(
     run_ids = inbox.run_ids(entries)
     with store.write() as connection:
         changes.updated.update(_rate(connection, rows, rules, run_ids, report))
-        forgotten = identities.forgotten_or_not(connection, run_ids)
+        forgotten = identities.forgotten_or_not(connection, run_ids - changes.new)
+        forgotten |= dict.fromkeys(changes.new, False)
         _count_outcomes(connection, report, changes, rules)
     return _finish(report, entries, changes, forgotten)
 
