@@ -1,4 +1,4 @@
-"""Kills one night at 20 random moments, each followed by the same command, and looks for damage."""
+"""Kills nights at 20 random moments, each followed by the same command, and looks for damage."""
 
 import json
 import random
@@ -11,7 +11,7 @@ from pathlib import Path
 import landscape
 from nights import tally, world_in_a_repository
 
-KILLS, BUDGET, WORKERS = 20, 1000, 2
+WORLDS, KILLS, BUDGET, WORKERS = 5, 20, 1000, 2
 NIGHT = [
     sys.executable,
     "-m",
@@ -31,10 +31,13 @@ def left_behind(repo: Path) -> list[str]:
     return [line for line in listed.splitlines() if str(landscape.world_path(repo)) in line]
 
 
-def kill_once(repo: Path, rng: random.Random, second: bool) -> None:
-    """Mostly after some more rollouts, so that the kills spread over the night; else as it starts."""
+def kill_once(repo: Path, rng: random.Random, second: bool) -> bool:
+    """Mostly after some more rollouts, so that the kills spread over the night; else as it starts.
+
+    False if the night had finished.
+    """
     wanted = len(tally(repo)) + (
-        rng.randrange(1, BUDGET // KILLS + 20) if second or rng.random() < 0.85 else 0
+        rng.randrange(1, BUDGET // KILLS + 10) if second or rng.random() < 0.85 else 0
     )
     with subprocess.Popen(NIGHT, cwd=repo, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as night:
         early = wanted == len(tally(repo))
@@ -45,31 +48,48 @@ def kill_once(repo: Path, rng: random.Random, second: bool) -> None:
             refused = subprocess.run(NIGHT, cwd=repo, capture_output=True, text=True)
             print(f"A second night meanwhile: exit {refused.returncode}. {refused.stderr.strip()}")
         time.sleep(rng.uniform(0, 3 if early else 0.05))
-        if night.poll() is not None:
-            sys.exit(f"The night ended by itself, with exit code {night.returncode}, before all the kills.")
+        if night.poll():
+            sys.exit(f"The night failed by itself, with exit code {night.returncode}.")
         night.kill()
+    return night.returncode != 0
 
 
-def main() -> None:
-    rng, strays = random.Random(0), 0
-    with world_in_a_repository(landscape.World(0)) as repo:
+def killed_night(seed: int) -> bool | None:
+    """Whether it came to no harm. None if it finished before the last kill, since nights stop early."""
+    rng, strays = random.Random(seed), 0
+    with world_in_a_repository(landscape.World(seed)) as repo:
         in_flight: list[str] = []
         for kill in range(KILLS):
-            kill_once(repo, rng, second=kill == 1)
+            if not kill_once(repo, rng, second=kill == 1):
+                return None
             time.sleep(0.5)
             strays += len(left_behind(repo))
             in_flight += tally(repo)[-2 * WORKERS :]
+        before = len(tally(repo))
         night = json.loads(subprocess.run(NIGHT, cwd=repo, capture_output=True, check=True).stdout)
+        if night["stop_reason"] == "awaiting_review":
+            return None
         strays += len(left_behind(repo))
         asked = tally(repo)
-        again = [rollout for rollout, times in Counter(asked).items() if times > 1]
         fsck = subprocess.run(["git", "fsck", "--no-dangling"], cwd=repo, capture_output=True, text=True)
-    print(f"After {KILLS} kills, night {night['night']} ended with a {night['winner']['verdict']} winner.")
+    again = {rollout for rollout, times in Counter(asked).items() if times > 1}
+    wasted, damage = again - set(in_flight), (fsck.stdout + fsck.stderr).strip()
+    ending = f"a winner that is {night['winner']['verdict']}" if night["winner"] else "no winner"
+    print(f"After {KILLS} kills, the last at rollout {before}, night {night['night']} ended with {ending}.")
     print(f"The agent answered {len(asked)} times, on a budget of {BUDGET}.")
-    print(
-        f"Run again: {len(again)}, of which {len(set(again) - set(in_flight))} were not under way at a kill."
-    )
-    print(f"Processes left behind: {strays}. git fsck: {(fsck.stdout + fsck.stderr).strip() or 'clean'}.")
+    print(f"Run again: {len(again)}, of which {len(wasted)} were not under way at a kill.")
+    print(f"Processes left behind: {strays}. git fsck: {damage or 'clean'}.")
+    return night["night"] == 1 and len(asked) <= BUDGET and not (wasted or strays or damage)
+
+
+def main() -> None:
+    results = []
+    for seed in range(WORLDS):
+        print(f"World {seed}", flush=True)
+        results.append(killed_night(seed))
+        if results[-1] is None:
+            print("The night finished before the last kill, and does not count.")
+    sys.exit(False in results or True not in results)
 
 
 if __name__ == "__main__":
