@@ -25,10 +25,11 @@ NIGHT = [
 ]
 
 
-def left_behind(repo: Path) -> list[str]:
+def check_none_left_behind(repo: Path) -> None:
     """Agents, graders and analysts all name the world's file."""
     listed = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True, check=True).stdout
-    return [line for line in listed.splitlines() if str(landscape.world_path(repo)) in line]
+    if strays := [line for line in listed.splitlines() if str(landscape.world_path(repo)) in line]:
+        sys.exit("\n".join(["Processes were left behind:", *strays]))
 
 
 def kill_once(repo: Path, rng: random.Random, second: bool) -> bool:
@@ -47,6 +48,9 @@ def kill_once(repo: Path, rng: random.Random, second: bool) -> bool:
             subprocess.run(["kill", "-STOP", str(night.pid)], check=True)
             refused = subprocess.run(NIGHT, cwd=repo, capture_output=True, text=True)
             print(f"A second night meanwhile: exit {refused.returncode}. {refused.stderr.strip()}")
+            if refused.returncode == 0:
+                night.kill()
+                sys.exit("The second night was not refused.")
         time.sleep(rng.uniform(0, 3 if early else 0.05))
         if night.poll():
             sys.exit(f"The night failed by itself, with exit code {night.returncode}.")
@@ -56,20 +60,21 @@ def kill_once(repo: Path, rng: random.Random, second: bool) -> bool:
 
 def killed_night(seed: int) -> bool | None:
     """Whether it came to no harm. None if it finished before the last kill, since nights stop early."""
-    rng, strays = random.Random(seed), 0
+    rng = random.Random(seed)
     with world_in_a_repository(landscape.World(seed)) as repo:
         in_flight: list[str] = []
         for kill in range(KILLS):
-            if not kill_once(repo, rng, second=kill == 1):
-                return None
+            killed = kill_once(repo, rng, second=kill == 1)
             time.sleep(0.5)
-            strays += len(left_behind(repo))
+            check_none_left_behind(repo)
+            if not killed:
+                return None
             in_flight += tally(repo)[-2 * WORKERS :]
         before = len(tally(repo))
         night = json.loads(subprocess.run(NIGHT, cwd=repo, capture_output=True, check=True).stdout)
+        check_none_left_behind(repo)
         if night["stop_reason"] == "awaiting_review":
             return None
-        strays += len(left_behind(repo))
         asked = tally(repo)
         fsck = subprocess.run(["git", "fsck", "--no-dangling"], cwd=repo, capture_output=True, text=True)
     again = {rollout for rollout, times in Counter(asked).items() if times > 1}
@@ -78,8 +83,8 @@ def killed_night(seed: int) -> bool | None:
     print(f"After {KILLS} kills, the last at rollout {before}, night {night['night']} ended with {ending}.")
     print(f"The agent answered {len(asked)} times, on a budget of {BUDGET}.")
     print(f"Run again: {len(again)}, of which {len(wasted)} were not under way at a kill.")
-    print(f"Processes left behind: {strays}. git fsck: {damage or 'clean'}.")
-    return night["night"] == 1 and len(asked) <= BUDGET and not (wasted or strays or damage)
+    print(f"No process was left behind. git fsck: {damage or 'clean'}.")
+    return night["night"] == 1 and len(asked) <= BUDGET and not (wasted or damage)
 
 
 def main() -> None:
