@@ -2,11 +2,13 @@
 
 import pytest
 
+# The first request and every fourth after it meet trouble, unless they are being asked again.
 FLAKY = """
-    sound, seen = answer, lambda request: open(TALLY).read().count(json.dumps(request)[:-1])
+    sound = answer
 
     def answer(request):
-        if seen(request) == 1 and request["seed"] % 4 == 0:
+        places = [n for n, line in enumerate(open(TALLY)) if line.startswith(json.dumps(request)[:-1])]
+        if len(places) == 1 and places[0] % 4 == 0:
             {}
         return sound(request)
 """
