@@ -26,7 +26,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About two hours on two cores. WORLDS=10 gives a quicker look. docs/benchmarks.md explains each part.
+# About an hour on two cores. WORLDS=10 gives a quicker look. docs/benchmarks.md explains each part.
 WORLDS ?= 100
 BANKING77 ?= ../shared/banking77
 bench: $(READY)
