@@ -7,7 +7,6 @@ import click
 
 from climber import analysis
 from climber.cli.output import json_option, note, print_json, print_table, say
-from climber.cli.times import parse_moment
 from climber.config import Config, load_config
 from climber.domain.finding import DIAGNOSIS, EDITABLE_FAULTS, OTHER, Cluster, Period
 from climber.errors import DiskError, SetupError
@@ -21,6 +20,7 @@ from climber.store.diagnoses import load_diagnoses
 from climber.store.scope import ALL_RUNS, Scope
 from climber.store.trends import compare_periods
 from climber.util.text import Json, counted, one_line, storable
+from climber.util.times import parse_moment
 
 _LISTED = 20  # clusters that `analyze` prints
 

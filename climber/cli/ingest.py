@@ -12,13 +12,13 @@ from rich.console import Console
 
 from climber import ingest as ingesting
 from climber.cli.output import json_option, note, print_json, say
-from climber.cli.times import parse_moment
 from climber.config import load_config
 from climber.errors import SetupError
 from climber.ingest.report import IngestReport, Remark
 from climber.store import Store, forgetting
 from climber.store.journal import open_journal
 from climber.util.text import counted
+from climber.util.times import parse_moment
 
 _SHOWN = 20  # lines of one kind; --json has more
 _OUTCOMES = {"pass": "passed", "fail": "failed", "unknown": "with no outcome"}

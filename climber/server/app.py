@@ -1,7 +1,7 @@
 """The site's addresses, and how a request reaches a page."""
 
 from collections.abc import Callable, Sequence
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from anyio import CapacityLimiter, to_thread
 from starlette.applications import Starlette
@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 from climber.errors import ClimberError
 from climber.server import browsing, reviewing
 from climber.server.guard import Guard, bearer, is_same, read_body
-from climber.server.rendering import asset, render
+from climber.server.rendering import asset, asset_names, render
 from climber.server.site import Site, Visit, go_to
 
 _FORM_BYTES = 2**20
@@ -62,12 +62,15 @@ def make_app(site: Site, receivers: Sequence[Route] = ()) -> ASGIApp:
 
     routes = [
         *(route(*page) for page in _PAGES),
-        Route("/style.css", Response(asset("style.css"), media_type="text/css")),
-        Route("/icon.svg", Response(asset("icon.svg"), media_type="image/svg+xml")),
+        *(Route(f"/{name}", Response(asset(name), media_type=_media_type(name))) for name in asset_names()),
         *receivers,
     ]
     handlers = dict.fromkeys([HTTPException, ClimberError], _explain)
     return Starlette(routes=routes, middleware=[Middleware(Guard)], exception_handlers=handlers)
+
+
+def _media_type(name: str) -> str:
+    return {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}[name.rpartition(".")[2]]
 
 
 def _visit(site: Site, view: View, request: Request, form: dict[str, str]) -> Response:
@@ -75,7 +78,10 @@ def _visit(site: Site, view: View, request: Request, form: dict[str, str]) -> Re
     with site.turn() as config:
         site.follow_cases(config)
         token = site.token if may_change else None
-        return view(Visit(config, site.store, request.path_params, request.query_params, form, token))
+        # A form sends its empty fields too, and they choose nothing.
+        query = {name: value for name, value in request.query_params.multi_items() if value}
+        here = quote(request.scope["path"]) if request.method != "POST" else None
+        return view(Visit(config, site.store, request.path_params, query, form, token, here))
 
 
 async def _read_form(site: Site, request: Request) -> dict[str, str]:

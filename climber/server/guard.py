@@ -16,7 +16,7 @@ OTLP_TRACES, OTLP_LOGS = "/v1/traces", "/v1/logs"
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-    "base-uri 'none'; frame-ancestors 'none'",
+    "script-src 'self'; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",  # With no-referrer, browsers send a form's Origin as "null".
     "Cross-Origin-Resource-Policy": "same-origin",

@@ -1,16 +1,15 @@
 """Templates, in which every value is text: escaped, with control characters made visible."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.resources import files
-from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from climber.domain.candidate import LIVE, VETOED
 from climber.review import prose
-from climber.server import transcripts
+from climber.server import choosing, transcripts
 from climber.server.scales import scale
 from climber.store import pages
 from climber.util.text import as_text, counted, digest, one_line, printable
@@ -18,11 +17,17 @@ from climber.util.text import as_text, counted, digest, one_line, printable
 
 def render(template: str, **given: object) -> str:
     defaults: dict[str, object] = {"style": None, "token": None, "config": None, "form": {}}
+    defaults |= {"query": {}, "scope": None}
     return _TEMPLATES.get_template(template).render(defaults | given)
 
 
 def asset(name: str) -> str:
     return (files("climber.server") / "templates" / name).read_text("utf-8")
+
+
+def asset_names() -> list[str]:
+    """The stylesheets, scripts and images, which are served as they are."""
+    return _TEMPLATES.list_templates(["css", "js", "svg"])
 
 
 def _shown(value: object) -> object:
@@ -35,8 +40,16 @@ def _when(moment: datetime | None) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if moment else ""
 
 
-def _with_page(query: Mapping[str, str], page: int) -> str:
-    return "?" + urlencode({**query, "page": page})
+@pass_context
+def _scoped(context: Context, address: str, **more: object) -> str:
+    """Another page, for the agent and the period that are chosen on this one."""
+    return choosing.with_choice(address, context.get("query", {}), **more)
+
+
+@pass_context
+def _changed(context: Context, address: str, **changes: object) -> str:
+    """This page, from its start, with some of its query changed."""
+    return choosing.with_choice(address, {}, **{**context["query"], "page": None, **changes})
 
 
 _TEMPLATES = Environment(
@@ -54,10 +67,12 @@ _TEMPLATES.filters |= {
     "digest": digest,
     "one_line": one_line,
     "when": _when,
-    "with_page": _with_page,
+    "scoped": _scoped,
+    "changed": _changed,
     "number": "{:,}".format,
     "percent": "{:.1%}".format,
     "words": lambda name: name.replace("_", " "),
 }
 _TEMPLATES.globals |= {"prose": prose, "scale": scale, "ROWS": pages.PAGE, "STEPS": transcripts.STEPS}
-_TEMPLATES.globals |= {"LIVE": LIVE, "VETOED": VETOED}
+_TEMPLATES.globals |= {"LIVE": LIVE, "VETOED": VETOED, "NO_NAME": choosing.NO_NAME}
+_TEMPLATES.globals |= {"PERIODS": choosing.PERIODS, "describe_period": choosing.describe_period}

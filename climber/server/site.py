@@ -13,9 +13,11 @@ from starlette.responses import HTMLResponse, RedirectResponse
 from climber import ingest
 from climber.config import Config, load_config
 from climber.ingest.files import stamp
+from climber.server import choosing
 from climber.server.rendering import render
-from climber.store import Store
+from climber.store import Store, pages
 from climber.store.cases import sync_cases
+from climber.store.scope import Scope
 
 
 class Site:
@@ -55,10 +57,22 @@ class Visit:
     query: Mapping[str, str]
     form: Mapping[str, str]
     token: str | None  # None for a visitor who may only look
+    here: str | None = None  # the page's own path; None for the answer to a form, which no link leads to
+
+    @property
+    def scope(self) -> Scope:
+        """The agent and the period that the address chooses."""
+        return choosing.read_scope(self.query)
 
     def page(self, template: str, status: int = 200, **given: object) -> HTMLResponse:
         shared = {"token": self.token, "query": self.query, "form": self.form, "config": self.config}
-        return HTMLResponse(render(template, **shared, **given), status)
+        with self.store.read() as connection:
+            chooser = {"scope": self.scope, "agents": pages.count_by_agent(connection), "here": self.here}
+        return HTMLResponse(render(template, **shared | chooser | given), status)
+
+    def go_to(self, address: str) -> RedirectResponse:
+        """Keeps the agent and the period."""
+        return go_to(choosing.with_choice(address, self.query))
 
     def number(self, name: str) -> int:
         """A page's number, from 1."""

@@ -42,6 +42,16 @@ def count_runs(connection: Connection) -> PageRow:
     return records(connection, query)[0]
 
 
+def count_by_agent(connection: Connection) -> dict[str, int]:
+    """How many runs each agent has, the busiest first. The empty name is that of the runs that name none."""
+    query = f"""
+        SELECT coalesce(r.agent, a.agent, ''), count(*)
+        FROM internal.runs r LEFT JOIN internal.analyzed a USING (run_id)
+        WHERE NOT {IS_HOLDOUT_RUN} GROUP BY 1 ORDER BY 2 DESC, 1
+    """
+    return dict(connection.execute(query).fetchall())
+
+
 def count_unanalyzed(connection: Connection) -> int:
     query = f"""
         SELECT count(*) AS runs FROM internal.runs ANTI JOIN internal.analyzed USING (run_id, stored_at)

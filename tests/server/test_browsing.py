@@ -114,7 +114,8 @@ def test_trace_text_stays_text(tmp_path, site):
     ):
         page = site.get(address)
         assert page.status == 200 and "&lt;script&gt;" in page.html
-        assert not page.tags & {"script", "img"} and not {"\x1b", "\u202e"} & set(page.html)
+        assert "img" not in page.tags and "<script>" not in page.html
+        assert not {"\x1b", "\u202e"} & set(page.html)
     assert "{{ 7 * 7 }}\\x1b[2J\\u202e" in site.get(runs["t0"]).text
     whole = site.get(f"{runs['t0']}/steps/0")
     assert whole.headers["content-type"].startswith("text/plain")
