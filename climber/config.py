@@ -14,6 +14,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic import model_validator as rule
 from pydantic_core import ErrorDetails
 
+from climber.domain.case import Case
+from climber.domain.case_file import COLUMNS, load_cases
 from climber.errors import SetupError
 from climber.util.syntax_hints import syntax_advice
 from climber.util.text import fold, read_text
@@ -52,6 +54,14 @@ def _editable(entries: list[str]) -> list[str]:
                 f'Give "{glob}", and put the rest of it between climber:freeze and climber:unfreeze'
             )
     return entries
+
+
+def _columns(columns: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
+    if unknown := [name for name in columns if name not in COLUMNS]:
+        raise ValueError(
+            f'"{unknown[0]}" is not one of {", ".join(COLUMNS)}. Put the field first: input = "prompt"'
+        )
+    return columns
 
 
 def _words(value: object) -> object:
@@ -103,6 +113,7 @@ class HarnessSettings(Section):
 
 class CaseSettings(Section):
     path: str = "cases.jsonl"
+    columns: Annotated[dict[str, str | list[str]], AfterValidator(_columns)] = {}
     required: Annotated[list[str], BeforeValidator(_ids)] = []
 
 
@@ -313,6 +324,9 @@ class Config:
     @property
     def cases_path(self) -> Path:
         return self.root / self.settings.cases.path
+
+    def load_cases(self, retired: frozenset[str] = frozenset()) -> list[Case]:
+        return load_cases(self.cases_path, retired, self.settings.cases.columns)
 
 
 def load_config(start: Path | None = None) -> Config:

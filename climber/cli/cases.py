@@ -12,7 +12,7 @@ from climber.cli.analyze import choose, refresh
 from climber.cli.output import json_option, note, print_json, print_table, say
 from climber.config import Config, load_config
 from climber.domain.case import Case
-from climber.domain.case_file import COLUMNS, load_cases
+from climber.domain.case_file import COLUMNS
 from climber.errors import SetupError
 from climber.store import Store
 from climber.store.cases import load_retired
@@ -32,7 +32,7 @@ def cases(context: click.Context, holdout: bool, as_json: bool) -> None:
         context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
     config = load_config()
-    found = load_cases(config.cases_path, _retired(config))
+    found = config.load_cases(_retired(config))
     shown = [case for case in found if holdout or case.split == "dev"]
     if holdout:
         note(
@@ -75,7 +75,7 @@ def check(file: Path | None, as_json: bool) -> None:
 
     config = load_config()
     path = file or config.cases_path
-    found = check_file(path, config.settings.grader, _retired(config), FEWEST_CASES)
+    found = check_file(path, config.settings, _retired(config), FEWEST_CASES)
     if as_json:
         alike = [[case.id for case in each] for each in found.near_duplicates]
         lists = {"errors": found.errors, "warnings": found.warnings, "near_duplicates": alike}
@@ -102,7 +102,7 @@ def draft(cluster_id: str, limit: int, file: Path | None, as_json: bool) -> None
     config = load_config()
     path, store = _drafts_path(config, file), Store(config.state)
     cluster = choose(refresh(config, store), cluster_id)
-    known = load_cases(config.cases_path) if config.cases_path.exists() else []
+    known = config.load_cases() if config.cases_path.exists() else []
     with store.read() as connection:
         result = drafts.draft(connection, cluster.id, known, path, limit)
     if as_json:

@@ -8,6 +8,7 @@ from typing import Literal
 from climber.util.text import Json, digest, fold, input_key
 
 Split = Literal["dev", "holdout"]
+ANY_OF = "any_of"  # an `expected` with only this key lists answers, of which any one will do
 
 
 @dataclass(frozen=True)

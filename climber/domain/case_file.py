@@ -1,41 +1,75 @@
 """Reads the case file, and puts each case in dev or in the holdout."""
 
-import json
 import math
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from climber.domain.case import Case, Split, families
+from climber.domain.case_columns import COLUMNS, CaseRow, Columns, look_up, map_row, other_names, parse_cell
 from climber.errors import SetupError
 from climber.util.nesting import TOO_DEEP, is_too_deep
 from climber.util.tables import Row, read_rows
-from climber.util.text import Json, as_text, digest, fold, input_key, one_line, storable
+from climber.util.text import Json, as_text, digest, fold, input_key, one_line
 
-COLUMNS = ("id", "input", "expected", "split", "group", "metadata")
+__all__ = ["COLUMNS", "case_rows", "load_cases", "parse_case", "read_cases"]
+
 _HELP = "see docs/cases.md."
 
 
-def load_cases(path: Path, retired: frozenset[str] = frozenset()) -> list[Case]:
+def load_cases(
+    path: Path, retired: frozenset[str] = frozenset(), columns: Columns | None = None
+) -> list[Case]:
     """Reads and splits the cases. Those whose input key is in `retired` have been seen, and are dev."""
-    cases, problems = read_cases(case_rows(path), path.name, retired)
+    cases, problems = read_cases(case_rows(path, columns=columns), path.name, retired)
     if problems:
         more = f" `climber cases check` lists {len(problems) - 1:,} more." if problems[1:] else ""
         raise SetupError(problems[0] + more)
     return cases
 
 
-def case_rows(path: Path, problems: list[str] | None = None) -> list[Row]:
+def case_rows(path: Path, problems: list[str] | None = None, columns: Columns | None = None) -> list[CaseRow]:
     """A row that cannot be read is an error, or is added to `problems` if that is given."""
     if not path.is_file():
         raise SetupError(f"There is no case file at {path}. Write one, or set [cases] path; {_HELP}")
-    if problems is None:
-        return read_rows(path, COLUMNS)
-    return read_rows(path, COLUMNS, lambda line, cause: problems.append(f"{path.name}:{line}: {cause}"))
+    named = columns or {}
+    refuse = None if problems is None else lambda line, cause: problems.append(f"{path.name}:{line}: {cause}")
+    rows = _unwrapped(read_rows(path, COLUMNS, refuse, other_names(named)))
+    mapped = [map_row(row, named) for row in rows]
+    has = one_line(", ".join(dict.fromkeys(name for row in rows for name in _names(row))), 300)
+    for source in named.values() if rows else []:
+        for name in [source] if isinstance(source, str) else source:
+            if not any(fold(name) in row.fields or look_up(row, name) is not None for row in rows):
+                raise SetupError(f'[cases] columns names "{name}", and {path.name} has only: {has}.')
+    if rows and not any("input" in row.fields for row in mapped):
+        raise SetupError(
+            f'{path.name}:{rows[0].line}: "input" is missing, and no other column is known to hold it. '
+            f"The file has: {has or 'no columns'}. Say which is which under [cases], as in "
+            f'columns = {{input = "NAME", expected = "NAME"}}; {_HELP}'
+        )
+    return mapped
+
+
+def _unwrapped(rows: list[Row]) -> list[Row]:
+    """The rows of a file that is one object, with a list of them inside."""
+    if len(rows) == 1 and "input" not in rows[0].fields:
+        for items in map(rows[0].fields.get, ("tests", "examples")):
+            if isinstance(items, list) and items and all(isinstance(item, dict) for item in items):
+                return [Row(rows[0].line, {fold(key): value for key, value in i.items()}) for i in items]
+    return rows
+
+
+def _names(row: Row) -> list[str]:
+    """Its columns, and the keys within them."""
+    inner = ((name, parse_cell(value, row)) for name, value in row.fields.items())
+    return [
+        *row.fields,
+        *(f"{name}.{key}" for name, value in inner if isinstance(value, dict) for key in value),
+    ]
 
 
 def read_cases(
-    rows: list[Row], name: str, retired: frozenset[str] = frozenset()
+    rows: Sequence[Row], name: str, retired: frozenset[str] = frozenset()
 ) -> tuple[list[Case], list[str]]:
     """The sound cases with their sides, and what is wrong with the rest."""
     cases: dict[str, Case] = {}
@@ -49,6 +83,15 @@ def read_cases(
             continue
         first = cases.setdefault(case.id, case)
         has_id = row.fields.get("id") not in (None, "")
+        if (
+            not has_id
+            and isinstance(row, CaseRow)
+            and row.is_mapped
+            and replace(case, line=first.line) != first
+        ):
+            # Other tools' rows need no ids, and may differ only in columns that the default id leaves out.
+            case = replace(case, id=digest(case.input, case.metadata, case.expected)[:10])
+            first = cases.setdefault(case.id, case)
         if first is not case and (has_id or replace(case, line=first.line) != first):
             problems.append(
                 f'{name}:{row.line}: the id "{one_line(case.id)}" is also on line {first.line}. '
@@ -90,13 +133,9 @@ def parse_case(row: Row, name: str) -> tuple[Case, Split | None]:
     """A row's case, as dev, and the side that the row asks for."""
     place = f"{name}:{row.line}"
     fields = {key: value for key, value in row.fields.items() if not _is_blank(value, row.from_cells)}
-    if row.from_cells:
-        for key in ("input", "expected", "metadata"):
-            if fields.get(key, "").startswith(("{", "[")):
-                with suppress(ValueError, RecursionError):
-                    fields[key] = json.loads(
-                        storable(json.dumps(json.loads(fields[key]), ensure_ascii=False))
-                    )
+    fields |= {
+        key: parse_cell(fields[key], row) for key in ("input", "expected", "metadata") if key in fields
+    }
     if deep := next((key for key, value in fields.items() if is_too_deep(value)), None):
         raise SetupError(f'{place}: "{one_line(deep)}" is {TOO_DEEP}. Flatten it.')
     if fields.get("input") is None:
@@ -110,6 +149,8 @@ def parse_case(row: Row, name: str) -> tuple[Case, Split | None]:
     metadata = fields.get("metadata")
     case_id, group = (None if fields.get(n) in (None, "") else as_text(fields[n]) for n in ("id", "group"))
     case_id = case_id or digest(fields["input"], metadata)[:10]
+    if isinstance(row, CaseRow) and row.added and isinstance(metadata, dict | None):
+        metadata = row.added | (metadata or {})
     case = Case(case_id, fields["input"], fields.get("expected"), "dev", group, metadata, row.line)
     return case, splits[split]
 

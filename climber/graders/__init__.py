@@ -10,10 +10,10 @@ Grader = Callable[[dict[str, Json]], tuple[float, str]]
 
 # For each kind: its grader, and what it finds wrong with a case's `expected`.
 KINDS: dict[str, tuple[Grader, Callable[[Json], str | None]]] = {
-    "exact": (answers.exact, answers.check_given),
-    "contains": (answers.contains, answers.check_parts),
-    "regex": (answers.regex, answers.check_pattern),
-    "json": (answers.same_json, answers.check_given),
+    "exact": answers.with_alternatives(answers.exact, answers.check_given),
+    "contains": answers.with_alternatives(answers.contains, answers.check_parts),
+    "regex": answers.with_alternatives(answers.regex, answers.check_pattern),
+    "json": answers.with_alternatives(answers.same_json, answers.check_given),
     "tool_calls": (tool_calls.grade, tool_calls.check),
     "reported": (reported.grade, lambda _: None),
 }

@@ -3,7 +3,9 @@
 import json
 import re
 import unicodedata
+from collections.abc import Callable
 
+from climber.domain.case import ANY_OF
 from climber.util.nesting import MOST_LEVELS, is_too_deep
 from climber.util.text import Json, as_text, fold, one_line
 
@@ -41,6 +43,27 @@ def same_json(request: dict[str, Json]) -> tuple[float, str]:
         return 0.0, f"the output is not valid JSON: {shown(output)}"
     difference = _difference(expected, output, "")
     return _verdict(difference is None, difference or "")
+
+
+def with_alternatives(
+    grade: Callable[[dict[str, Json]], tuple[float, str]], check: Callable[[Json], str | None]
+) -> tuple[Callable[[dict[str, Json]], tuple[float, str]], Callable[[Json], str | None]]:
+    """A grader and its check that also take `{"any_of": [...]}`, and pass any one of those answers."""
+
+    def alternatives(expected: Json) -> list[Json]:
+        has_some = isinstance(expected, dict) and list(expected) == [ANY_OF]
+        return expected[ANY_OF] if has_some and isinstance(expected[ANY_OF], list) else []
+
+    def grade_any(request: dict[str, Json]) -> tuple[float, str]:
+        if not (answers := alternatives(request["expected"])):
+            return grade(request)
+        if equal(request["expected"], parsed(request["output"])):  # The object itself may be the answer.
+            return 1.0, ""
+        return max((grade(request | {"expected": answer}) for answer in answers), key=lambda own: own[0])
+
+    return grade_any, lambda expected: next(
+        filter(None, map(check, alternatives(expected) or [expected])), None
+    )
 
 
 def check_given(expected: Json) -> str | None:

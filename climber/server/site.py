@@ -25,7 +25,7 @@ class Site:
         self.root, self.store = config.root, Store(config.state)
         self.token = secrets.token_urlsafe(24)
         self._lock = threading.Lock()
-        self._cases_seen: tuple[Path, str] | None = None
+        self._cases_seen: object = None
 
     @contextmanager
     def turn(self) -> Iterator[Config]:
@@ -38,7 +38,7 @@ class Site:
 
     def follow_cases(self, config: Config) -> None:
         """Within a turn: hides what has joined the holdout since the store last saw the case file."""
-        seen = (config.cases_path, stamp(config.cases_path))
+        seen = (config.cases_path, stamp(config.cases_path), config.settings.cases.columns)
         if seen == self._cases_seen or not self.store.path.exists():
             return
         sync_cases(config, self.store)

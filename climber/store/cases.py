@@ -4,7 +4,6 @@ import json
 
 from climber.config import Config
 from climber.domain.case import Case, holdout_texts, strings_in
-from climber.domain.case_file import load_cases
 from climber.errors import DiskError
 from climber.store import clusters
 from climber.store.database import AMONG, Connection, Store, insert, listed
@@ -20,7 +19,7 @@ def sync_cases(config: Config, store: Store, *, required: bool = False) -> list[
     except DiskError as error:
         # A store that cannot be written may still be read, if it hides all of today's holdout.
         with store.read() as connection:
-            cases = load_cases(config.cases_path, load_retired(connection))
+            cases = config.load_cases(load_retired(connection))
             ids = {
                 case_id
                 for (case_id,) in connection.execute("SELECT case_id FROM internal.holdout_cases").fetchall()
@@ -35,7 +34,7 @@ def sync_cases(config: Config, store: Store, *, required: bool = False) -> list[
 
 def _save_cases(config: Config, store: Store) -> list[Case]:
     with store.write() as connection:
-        cases = load_cases(config.cases_path, load_retired(connection))
+        cases = config.load_cases(load_retired(connection))
         _save_holdout(connection, cases)
         connection.execute("DELETE FROM internal.cases")
         columns: dict[str, list[object]] = {

@@ -6,6 +6,7 @@ same to a connection that only reads.
 """
 
 import functools
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def follow(connection: Connection, config: Config) -> SetupError | None:
     path = config.cases_path
     if config.found and path.is_file():
         try:
-            ids, keys = _read(path, (path.stat().st_mtime_ns, path.stat().st_size), load_retired(connection))
+            stamp, columns = (path.stat().st_mtime_ns, path.stat().st_size), config.settings.cases.columns
+            ids, keys = _read(path, stamp, load_retired(connection), json.dumps(columns))
         except SetupError as error:
             return error
         connection.execute("SET VARIABLE holdout_ids = ?", [ids])
@@ -70,6 +72,6 @@ def outside_holdout(connection: Connection, run_ids: Sequence[str]) -> list[str]
 
 
 @functools.lru_cache(maxsize=4)
-def _read(path: Path, stamp: tuple[int, int], retired: frozenset[str]) -> tuple[str, str]:
-    cases = load_cases(path, retired)
+def _read(path: Path, stamp: tuple[int, int], retired: frozenset[str], columns: str) -> tuple[str, str]:
+    cases = load_cases(path, retired, json.loads(columns))
     return listed(case.id for case in cases if case.split == "holdout"), listed(holdout_keys(cases))

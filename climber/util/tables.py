@@ -1,4 +1,4 @@
-"""Reads rows from the files that people and spreadsheets write: JSON Lines, JSON and CSV."""
+"""Reads rows from the files that people and spreadsheets write: JSON Lines, JSON, YAML and CSV."""
 
 import csv
 import io
@@ -13,6 +13,7 @@ from climber.util.nesting import TOO_DEEP
 from climber.util.syntax_hints import syntax_advice
 from climber.util.text import Json, fold, read_text, storable
 
+YAML_SUFFIXES = (".yaml", ".yml")
 _SEPARATORS = ",;\t|"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _LINE_END = re.compile("\r\n?")
@@ -30,7 +31,17 @@ class Row:
 Refuse = Callable[[int, str], None]  # gets a bad row's line, and its cause and fix
 
 
-def read_rows(path: Path, columns: Collection[str], refuse: Refuse | None = None) -> list[Row]:
+@dataclass(frozen=True)
+class OtherNames:
+    """For a header that lacks one of the `needed` names. If none is known, it is the first full row."""
+
+    needed: set[str]
+    knows: Callable[[str], bool]
+
+
+def read_rows(
+    path: Path, columns: Collection[str], refuse: Refuse | None = None, others: OtherNames | None = None
+) -> list[Row]:
     """The file's rows. `columns` are the names by which a CSV file's header is recognized.
 
     A bad row raises SetupError, unless `refuse` is given: then that hears of it, and the rest are read.
@@ -45,8 +56,12 @@ def read_rows(path: Path, columns: Collection[str], refuse: Refuse | None = None
     if not text.strip():
         return []
     if holds_json(path, text):
-        return list(_json_rows(_LINE_END.sub("\n", text), refuse or stop))
-    return list(_csv_rows(text, path.name, columns, refuse or stop))
+        return list(_records(_json_records(_LINE_END.sub("\n", text), refuse or stop), refuse or stop))
+    if path.suffix.lower() in YAML_SUFFIXES:
+        from climber.util.yaml_rows import yaml_records  # slow to import
+
+        return list(_records(yaml_records(text, path.name), refuse or stop))
+    return list(_csv_rows(text, path.name, columns, refuse or stop, others))
 
 
 def holds_json(path: Path, text: str) -> bool:
@@ -54,8 +69,16 @@ def holds_json(path: Path, text: str) -> bool:
     return suffix in (".json", ".jsonl", ".ndjson") or bool(re.match(r'\s*(\{|\[\s*[{\]"])', text))
 
 
-def _json_rows(text: str, refuse: Refuse) -> Iterator[Row]:
-    """Objects one after another, or in one array."""
+def _records(records: Iterator[tuple[int, Json]], refuse: Refuse) -> Iterator[Row]:
+    for line, record in records:
+        if isinstance(record, dict):
+            yield Row(line, {fold(key): value for key, value in record.items()})
+        else:
+            refuse(line, "this is not a JSON object. Write each row as {...}.")
+
+
+def _json_records(text: str, refuse: Refuse) -> Iterator[tuple[int, Json]]:
+    """Values one after another, or in one array, each with its line."""
     start, end = 0, len(text.rstrip())
     if text.lstrip().startswith("[") and text[end - 1] == "]":
         start, end = text.index("[") + 1, end - 1
@@ -73,10 +96,7 @@ def _json_rows(text: str, refuse: Refuse) -> Iterator[Row]:
             following = re.compile(rf"\n[ \t]{{0,{indent}}}(?=\{{)").search(text, at)
             start = following.end() if following else end
             continue
-        if isinstance(record, dict):
-            yield Row(line, {fold(key): value for key, value in record.items()})
-        else:
-            refuse(line, "this is not a JSON object. Write each row as {...}.")
+        yield line, record
 
 
 def _json_fault(error: Exception) -> str:
@@ -89,10 +109,12 @@ def _json_fault(error: Exception) -> str:
     return "a number in this row is too long. Put quotes around it."
 
 
-def _csv_rows(text: str, name: str, columns: Collection[str], refuse: Refuse) -> Iterator[Row]:
+def _csv_rows(
+    text: str, name: str, columns: Collection[str], refuse: Refuse, others: OtherNames | None
+) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = list(io.StringIO(text, newline=""))
-    at, separator, header = find_header(lines, name, columns)
+    at, separator, header = find_header(lines, name, columns, others)
     reader = csv.reader(lines[at + 1 :], delimiter=separator, strict=True, skipinitialspace=True)
     line = at + 2
     try:
@@ -108,7 +130,9 @@ def _csv_rows(text: str, name: str, columns: Collection[str], refuse: Refuse) ->
         raise SetupError(f"{name}:{line}: not valid CSV: {error}. Check this row's quotes.") from error
 
 
-def find_header(lines: list[str], name: str, columns: Collection[str]) -> tuple[int, str, list[str]]:
+def find_header(
+    lines: list[str], name: str, columns: Collection[str], others: OtherNames | None = None
+) -> tuple[int, str, list[str]]:
     """The line and separator that give the most known column names; titles above it are skipped."""
     options = [
         (
@@ -121,7 +145,11 @@ def find_header(lines: list[str], name: str, columns: Collection[str]) -> tuple[
     ]
     at, separator, header = max(options, key=lambda option: len(set(option[2]) & set(columns)))
     known = [cell for cell in header if cell in columns]
-    if not known:
+    if others and not others.needed <= set(known):
+        at, separator, header = max(options, key=lambda option: len(set(filter(others.knows, option[2]))))
+        if not (known := list(filter(others.knows, header))):
+            at, separator, header = max(options, key=lambda option: min(2, sum(map(bool, option[2]))))
+    if not (known or (others and any(header))):
         raise SetupError(f"{name}: no header row was found. Name the columns: {', '.join(columns)}.")
     if twice := [cell for cell in known if known.count(cell) > 1]:
         raise SetupError(f'{name}:{at + 1}: two columns are named "{twice[0]}". Rename one.')

@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from climber.domain.case_file import COLUMNS
+from climber.domain.case_columns import COLUMNS, other_names
 from climber.errors import SetupError
 from climber.util.atomic import replacing
 from climber.util.encoding import decode
-from climber.util.tables import find_header, holds_json
+from climber.util.tables import YAML_SUFFIXES, find_header, holds_json
 from climber.util.text import Json, as_text, fold
 
 Fields = dict[str, Json]
@@ -27,6 +27,8 @@ def append_rows(path: Path, rows: Sequence[Fields], verify: Callable[[Path], obj
     if not (saved := decode(data)):
         raise SetupError(f"{path.name} cannot be extended in its present encoding. Save it as UTF-8.")
     text, mark, encoding = saved.text, saved.mark, saved.encoding
+    if path.suffix.lower() in YAML_SUFFIXES and not holds_json(path, text):
+        raise SetupError(f"{path.name} is YAML, which Climber reads and does not write. Edit it by hand.")
     newline = ending[0] if (ending := re.search("\r\n?|\n", text)) else "\n"
     if not holds_json(path, text) and (text.strip() or path.suffix.lower() in _SEPARATORS):
         mark = mark if data else codecs.BOM_UTF8  # without which Excel takes a new file for another encoding
@@ -71,7 +73,7 @@ def _with_cells(text: str, rows: Sequence[Fields], newline: str, path: Path) -> 
     if not text.strip():
         text = _SEPARATORS[path.suffix.lower()].join(names)
     lines = list(io.StringIO(_ended(text, newline), newline=""))
-    at, separator, _ = find_header(lines, path.name, COLUMNS)
+    at, separator, _ = find_header(lines, path.name, COLUMNS, other_names({}))
     reader = csv.reader(lines[at:], delimiter=separator, skipinitialspace=True)
     records = [(at + reader.line_num - 1, [fold(cell) for cell in cells]) for cells in reader]
     header = records[0][1]

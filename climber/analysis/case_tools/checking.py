@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from climber.config import GraderSettings
+from climber.config import GraderSettings, Settings
+from climber.domain.assertions import GRADERS
 from climber.domain.case import Case
-from climber.domain.case_file import COLUMNS, case_rows, read_cases
+from climber.domain.case_columns import COLUMNS, CaseRow, Columns, is_known
+from climber.domain.case_file import case_rows, read_cases
 from climber.domain.near_duplicates import find_near_duplicates
 from climber.errors import SetupError
 from climber.graders import KINDS
-from climber.util.tables import Row
 from climber.util.text import counted, digest, input_key, one_line
 
 _AMPLE_HOLDOUT = 100  # independent cases, with which a gain of 0.2 is nearly always confirmed
@@ -27,17 +28,19 @@ class Checked:
     near_duplicates: list[list[Case]] = field(default_factory=list)
 
 
-def check_file(path: Path, grader: GraderSettings | None, retired: frozenset[str], fewest: int) -> Checked:
+def check_file(path: Path, settings: Settings, retired: frozenset[str], fewest: int) -> Checked:
     """`fewest` is how many cases a night needs on each side."""
     errors: list[str] = []
+    grader, columns = settings.grader, settings.cases.columns
     try:
-        rows = case_rows(path, errors)
+        rows = case_rows(path, errors, columns)
     except SetupError as error:
         return Checked([], [*errors, str(error)], [])
     cases, problems = read_cases(rows, path.name, retired)
     errors += problems
     errors += [f"{path.name}:{case.line}: {wrong}" for case in cases if (wrong := unfit(case, grader))]
-    warnings = [*_duplicates(cases, path.name), *_misspelt(rows, path.name)]
+    warnings = [*_duplicates(cases, path.name), *_misspelt(rows, path.name, columns)]
+    warnings += unchecked_assertions(rows, path.name, grader)
     if not errors and len(rows) > len(cases):
         repeats = counted(len(rows) - len(cases), "row")
         warnings.append(f"{path.name}: {repeats} left out, each the same as an earlier one.")
@@ -90,8 +93,24 @@ def _name_near_duplicates(alike: list[Case], name: str) -> str:
     return f"{name}:{first.line}: {one_line(first.id, 40)} has {found}: {others}{more}."
 
 
-def _misspelt(rows: list[Row], name: str) -> Iterator[str]:
-    lines = {key: row.line for row in reversed(rows) for key in row.fields if key not in COLUMNS}
+def unchecked_assertions(rows: list[CaseRow], name: str, grader: GraderSettings | None) -> list[str]:
+    kind = grader and grader.kind
+    lines = {t: row.line for row in reversed(rows) for t in row.assertions if kind not in GRADERS.get(t, ())}
+    if not (kind and lines):
+        return []
+    return [
+        f"{name}:{min(lines.values())}: the {kind} grader cannot check promptfoo's "
+        f"{one_line(', '.join(sorted(lines)))}. To have promptfoo check them, name its config under [evals]."
+    ]
+
+
+def _misspelt(rows: list[CaseRow], name: str, columns: Columns) -> Iterator[str]:
+    lines = {
+        key: row.line
+        for row in reversed(rows)
+        for key in row.fields
+        if key not in COLUMNS and not (row.is_mapped and is_known(key, columns))
+    }
     for key, line in lines.items():
         if close := difflib.get_close_matches(key, COLUMNS, n=1, cutoff=0.66):
             yield f'{name}:{line}: "{one_line(key)}" is not read. Did you mean "{close[0]}"?'

@@ -76,7 +76,7 @@ def draft(connection: Connection, cluster_id: str, cases: list[Case], path: Path
 
 def accept(config: Config, path: Path) -> Accepted:
     """Adds the completed drafts to the case file, as dev. The drafts' own file is left as it is."""
-    cases = load_cases(config.cases_path) if config.cases_path.exists() else []
+    cases = config.load_cases() if config.cases_path.exists() else []
     grader = config.settings.grader
     optional = bool(cases) and all(case.expected is None for case in cases)
     optional |= grader is not None and grader.kind in ("reported", "rubric")
@@ -103,7 +103,7 @@ def accept(config: Config, path: Path) -> Accepted:
             fresh.append(case)
     if fresh:
         rows = [{name: value for name in COLUMNS if (value := getattr(c, name)) is not None} for c in fresh]
-        append_rows(config.cases_path, rows, lambda copy: _verify(copy, cases, fresh))
+        append_rows(config.cases_path, rows, lambda copy: _verify(copy, config, cases, fresh))
     result.accepted = [case.id for case in fresh]
     return result
 
@@ -122,8 +122,8 @@ def _contents(case: Case) -> list[str]:
     return [input_key(case.input), " ".join(as_text(case.expected).split())]
 
 
-def _verify(copy: Path, before: list[Case], fresh: list[Case]) -> None:
-    after = load_cases(copy)
+def _verify(copy: Path, config: Config, before: list[Case], fresh: list[Case]) -> None:
+    after = load_cases(copy, columns=config.settings.cases.columns)
     kept, added = after[: len(before)], after[len(before) :]
     if kept != before or [input_key(c.input) for c in added] != [input_key(c.input) for c in fresh]:
         raise SetupError(
