@@ -75,6 +75,7 @@ def _ids(value: object) -> object:
 
 Command = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
 Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Paths = Annotated[Strings, AfterValidator(lambda paths: [posixpath.normpath(path) for path in paths])]
 Function = Annotated[str, _shaped(r"[^:\s]+:[\w.]+", "module:function")]
 ModelName = Annotated[str, _shaped(r"(openai|anthropic):\S+", "openai:NAME or anthropic:NAME")]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
@@ -174,6 +175,18 @@ class AnalystSettings(Section):
     @rule(mode="after")
     def _check(self) -> Self:
         return self._one_of("model", "command", required=False)
+
+
+class BacktestSettings(Section):
+    """With these and traces, a night needs no cases, agent or grader."""
+
+    model: ModelName
+    prompt: Paths = []  # for traces that lack the system prompt
+    tools: Paths = []  # for traces that lack the tools' definitions
+    variables: dict[str, str | int | float | bool] = {}  # for placeholders that a trace does not fill
+    render: Command | None = None
+    render_persistent: bool = False
+    render_timeout: Seconds = 60
 
 
 class ModelSettings(Section):
@@ -297,6 +310,7 @@ class Settings(Section):
     cases: CaseSettings = CaseSettings()
     agent: AgentSettings | None = None
     grader: GraderSettings | None = None
+    backtest: BacktestSettings | None = None
     analyst: AnalystSettings = AnalystSettings()
     models: dict[ModelName, ModelSettings] = {}
     night: NightSettings = NightSettings()
@@ -349,9 +363,9 @@ def load_config(start: Path | None = None) -> Config:
 
 
 def _lowered(table: dict[str, Any], keep: bool = False) -> dict[str, Any]:
-    """Names in any letter case. Those of models and of searched settings are kept as written."""
+    """Names in any letter case. Those of models, searched settings and variables are kept as written."""
     return {
-        key if keep else key.lower(): _lowered(item, key.lower() in ("models", "search"))
+        key if keep else key.lower(): _lowered(item, key.lower() in ("models", "search", "variables"))
         if isinstance(item, dict)
         else item
         for key, item in table.items()
@@ -375,6 +389,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "cases": CaseSettings,
     "agent": AgentSettings,
     "grader": GraderSettings,
+    "backtest": BacktestSettings,
     "analyst": AnalystSettings,
     "models": ModelSettings,
     "night": NightSettings,

@@ -1,0 +1,1 @@
+"""Asking the model again at recorded steps, with an edited prompt. No tool runs."""
