@@ -7,6 +7,7 @@ from climber.analysis.grouping import symptom_id
 from climber.domain.finding import OTHER
 from climber.store import Connection
 from climber.store.agents import Owner, agent_of_rollouts, load_owners, save_owners
+from climber.store.curation import load_merges
 from climber.store.symptoms import Member
 
 
@@ -34,7 +35,8 @@ def rollout_cluster_ids(connection: Connection, symptoms: Iterable[str]) -> dict
     """The id that a cluster of rollouts has, or would have, for each symptom."""
     agent = agent_of_rollouts(connection)
     ids = _choose_ids(load_owners(connection), {Owner(symptom, agent) for symptom in symptoms})
-    return {owner.symptom: cluster_id for owner, cluster_id in ids.items()}
+    merges = load_merges(connection)
+    return {owner.symptom: merges.get(cluster_id, cluster_id) for owner, cluster_id in ids.items()}
 
 
 def _choose_ids(stored: Mapping[str, Owner], wanted: Iterable[Owner]) -> dict[Owner, str]:

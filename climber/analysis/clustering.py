@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from climber.analysis.by_label import PeoplesWord
 from climber.analysis.cluster_ids import file_by_agent
 from climber.analysis.detectors.grades import ANY_OUTPUT, ANY_OUTPUT_TITLE, WRONG_OUTPUT
 from climber.analysis.diagnosis.regrouping import by_cause
@@ -31,14 +32,19 @@ def update_clusters(connection: Connection) -> None:
     """Clusters keep their id and title, but a run may move as evidence grows."""
     if unsettled := symptoms.load_unsettled(connection):
         _settle(connection, unsettled)
-    assigned = {agent: _assign(*evidence) for agent, evidence in symptoms.load_evidence(connection).items()}
+    word = PeoplesWord(connection)
+    assigned = {
+        agent: _assign(failed, word.at_marked_steps(sightings), passes)
+        for agent, (failed, sightings, passes) in symptoms.load_evidence(connection).items()
+    }
     for agent, diagnosed in load_diagnosed(connection).items():
         assigned[agent] = by_cause(assigned[agent], diagnosed)
+    assigned = {agent: word.by_note(own) for agent, own in assigned.items()}
     titles = dict(_FIXED_TITLES)
     for agent, own in assigned.items():
         titles |= _file_by_topic(connection, agent, own)
     members, symptom_of = file_by_agent(connection, assigned)
-    symptoms.save_members(connection, members)
+    symptoms.save_members(connection, word.placed(members))
     _name_clusters(connection, members, {key: titles[s] for key, s in symptom_of.items() if s in titles})
     symptoms.retitle_missing_calls(connection)
     update_trends(connection)

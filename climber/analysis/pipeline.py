@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from climber.analysis.by_label import update_label_findings
 from climber.analysis.clustering import update_clusters
 from climber.analysis.detectors import Detectors
 from climber.analysis.rules import update_rules
@@ -51,6 +52,7 @@ def _update(config: Config, detectors: Detectors, store: Store, of_edits: bool) 
             drop_runs(connection, gone)
         for batch in _batches(connection, unread, _WHOLE_STEPS if detectors.custom else _OUTLINED_STEPS):
             save_findings(connection, batch, _detect(connection, detectors, batch), replacing=replacing)
+        update_label_findings(connection, unread)
         if replacing:
             prune(connection)
         count_rollouts_with(connection, config.settings.analysis.agent)

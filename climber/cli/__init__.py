@@ -20,6 +20,8 @@ _COMMANDS = {
     "analyze": ("analyze", "Find failures and cluster them."),
     "clusters": ("analyze", "List the clusters, or show one."),
     "rules": ("rules", "List what passing runs do, and failed runs do not."),
+    "label": ("labels", "Say whether a run passed or failed, and why."),
+    "labels": ("labels", "List the labels, or the runs to label next."),
     "cases": ("cases", "List, check and draft cases."),
     "propose": ("night", "Write edits as branches."),
     "candidates": ("review", "List the candidates."),

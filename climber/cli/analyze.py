@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 import click
 
 from climber import analysis
+from climber.analysis import labelling
 from climber.cli.output import json_option, note, print_json, print_table, say
 from climber.config import Config, load_config
 from climber.domain.finding import DIAGNOSIS, EDITABLE_FAULTS, OTHER, Cluster, Period
@@ -51,6 +52,9 @@ def analyze(judge: bool, agent: str | None, since: str | None, as_json: bool) ->
 @click.argument("cluster_id", metavar="[ID]", required=False)
 @click.option("--mute", metavar="REASON", help="Write no edits for this cluster, and record why.")
 @click.option("--unmute", is_flag=True, help="Undo --mute, or overrule a diagnosis that stops edits.")
+@click.option("--rename", metavar="TITLE", help='Give it a title that lasts. "" gives it its own again.')
+@click.option("--merge-into", metavar="ID", help="Make it part of that cluster, now and on later nights.")
+@click.option("--unmerge", is_flag=True, help="Undo --merge-into.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=10, show_default=True, help="Runs to show.")
 @_agent_option
 @_since_option
@@ -59,6 +63,9 @@ def clusters(
     cluster_id: str | None,
     mute: str | None,
     unmute: bool,
+    rename: str | None,
+    merge_into: str | None,
+    unmerge: bool,
     limit: int,
     agent: str | None,
     since: str | None,
@@ -71,6 +78,8 @@ def clusters(
     config = load_config()
     store = Store(config.state)
     scope = _scope(agent, since)
+    if rename is not None or merge_into is not None or unmerge:
+        cluster_id = _curate(config, store, cluster_id, rename, merge_into, unmerge)
     found = refresh(config, store, scope=scope, or_as_stored=True)
     if cluster_id is None:
         _list(store, scope, found, as_json, len(found))
@@ -81,6 +90,21 @@ def clusters(
             stored.mute(connection, cluster.id, mute and storable(mute))
             cluster = choose(stored.load_clusters(connection, scope), cluster.id)
     _show(store, scope, cluster, limit, as_json)
+
+
+def _curate(
+    config: Config, store: Store, name: str | None, title: str | None, into: str | None, unmerge: bool
+) -> str:
+    """Returns the id of the cluster to show."""
+    if not name or into == "" or (unmerge and (title, into) != (None, None)):
+        raise SetupError("Name the cluster, and give --unmerge alone: `climber clusters ID --merge-into ID`.")
+    choose(refresh(config, store), name)
+    with store.write() as connection:
+        if unmerge:
+            return labelling.unmerge_cluster(connection, name)
+        if into:
+            name = labelling.merge_clusters(connection, name, into)
+        return name if title is None else labelling.rename_cluster(connection, config, name, title)
 
 
 def refresh(
@@ -109,7 +133,7 @@ def _scope(agent: str | None, since: str | None) -> Scope:
 
 
 def choose(found: Sequence[Cluster], prefix: str, among: str = "") -> Cluster:
-    matches = [cluster for cluster in found if cluster.id.startswith(prefix.lower())]
+    matches = [cluster for cluster in found if cluster.is_named_by(prefix)]
     if len(matches) != 1:
         problem = f"{len(matches)} clusters have" if matches else "No cluster has"
         raise SetupError(
@@ -120,7 +144,7 @@ def choose(found: Sequence[Cluster], prefix: str, among: str = "") -> Cluster:
 
 def _document(cluster: Cluster) -> dict[str, Json]:
     names = "id title agent runs cases kind tool state trend actionable model_labelled cause fault"
-    names += " muted_reason examples"
+    names += " muted_reason examples merged"
     return {name: getattr(cluster, name) for name in names.split()}
 
 
@@ -221,6 +245,8 @@ def _show(store: Store, scope: Scope, cluster: Cluster, limit: int, as_json: boo
             f"{seen[key]:,} of {outcomes[key]:,} {word}" for key, word in words.items() if outcomes[key]
         ]
         say(f"Runs with this symptom: {', '.join(shares)}.")
+    if cluster.merged:
+        say(f"Merged into it: {', '.join(cluster.merged)}.")
     if compared:
         say(f"It has {_period(compared.last)}, and had {_period(compared.before)}.")
     for label, text in {"Cause": cluster.cause, "At fault": cluster.fault, "Check": check}.items():

@@ -36,8 +36,8 @@ def export(
     """Write WHAT to FILE, with nothing of the holdout.
 
     A view goes to a .parquet or .csv file: runs, steps, findings, clusters, cluster_runs, cases, candidates,
-    rollouts, decisions or nights. Examples to train on go to a .jsonl file: chat has the passed runs, and
-    pairs has a passed and a failed reply to the same input.
+    rollouts, labels, decisions or nights. Examples to train on go to a .jsonl file: chat has the passed runs,
+    and pairs has a passed and a failed reply to the same input.
     """
     if trainer and kind not in exports.EXAMPLES:
         raise SetupError(f"--for applies to chat and pairs, not to {kind}. Leave it out.")

@@ -61,6 +61,10 @@ class Cluster:
     cases: int = 1  # distinct ones, among its runs
     cause: str | None = None  # where a model's diagnoses of its runs agree on one
     fault: FaultOwner | None = None  # likewise
+    merged: tuple[str, ...] = ()  # the ids of the clusters that a person merged into it
+
+    def is_named_by(self, prefix: str) -> bool:
+        return any(key.startswith(prefix.lower()) for key in (self.id, *self.merged))
 
 
 @dataclass(frozen=True)

@@ -79,11 +79,11 @@ def propose(
         before = set(project.candidates.by_id)
         project.ingest_traces()
         clusters = analyze(config, project.journal.store)
-        if unknown := [key for key in cluster_ids if not any(c.id.startswith(key) for c in clusters)]:
+        if unknown := [key for key in cluster_ids if not any(c.is_named_by(key) for c in clusters)]:
             raise SetupError(
                 f'There is no cluster "{one_line(unknown[0])}". List them with `climber clusters`.'
             )
-        clusters = [cluster for cluster in clusters if cluster.id.startswith(tuple(cluster_ids or [""]))]
+        clusters = [cluster for cluster in clusters if any(map(cluster.is_named_by, cluster_ids or [""]))]
         with project.proposing(Models(config.settings), seed=seed) as proposer:
             proposer.propose(proposer.unanswered(clusters, None, most), project.harness.base)
             proposer.finish()

@@ -94,5 +94,6 @@ def open_project(
                     progress.note(warning)
                 take_in_merges(harness, candidates)
             if editing:
+                candidates.follow_merges()
                 guard_again(harness, candidates, cases)
             yield LockedProject(harness, journal, candidates, cases, progress)

@@ -19,9 +19,10 @@ from climber.review.blocks import as_markdown
 from climber.store import Connection, Store, holdout
 from climber.store.clusters import load_clusters
 from climber.store.database import records
+from climber.store.labels import find_run_ids
 from climber.store.queries import Parameters, query_frame
 from climber.store.runs import load_runs
-from climber.util.text import counted, one_line, storable
+from climber.util.text import counted, one_line
 
 if TYPE_CHECKING:
     import optuna
@@ -72,6 +73,10 @@ class Project:
         """What each agent's passing runs keep to, in words. The rule that most failures break is first."""
         return self._view("rules", "agent NULLS FIRST, failed DESC, id")
 
+    def labels(self) -> pl.DataFrame:
+        """What people have said of runs, beside what the trace and the judge said. The oldest is first."""
+        return self._view("labels", "labelled_at, run_id")
+
     def cases(self) -> pl.DataFrame:
         """The cases, as a command last read them."""
         return self._view("cases", "case_id")
@@ -94,13 +99,8 @@ class Project:
 
     def run(self, id: str) -> Run:
         """One run, by its `run_id`, its `source_id`, or the start of its `run_id`."""
-        query = """
-            SELECT run_id FROM runs WHERE starts_with(run_id, $1) OR source_id = $1
-            QUALIFY rank() OVER (ORDER BY run_id = $1 DESC, source_id IS NOT DISTINCT FROM $1 DESC) = 1
-        """
         with self._guarded() as connection:
-            found = [row["run_id"] for row in records(connection, query, [storable(str(id))])]
-            id = _only(found, "run", id)
+            id = _only(find_run_ids(connection, str(id)), "run", id)
             own = {
                 view: query_frame(connection, f"{holdout.without_text(view)} WHERE run_id = ?", [id])
                 for view in ("runs", "steps", "findings")
@@ -118,10 +118,13 @@ class Project:
             ORDER BY coalesce(started_at, stored_at) DESC, run_id
         """
         with self._guarded() as connection:
-            ids = [cluster.id for cluster in load_clusters(connection)]
-            if not ids:
+            if not (found := load_clusters(connection)):
                 raise SetupError("There are no clusters here yet. `climber analyze` finds them.")
-            id = ids[0] if id is None else _only([i for i in ids if i.startswith(id.lower())], "cluster", id)
+            id = (
+                found[0].id
+                if id is None
+                else _only([c.id for c in found if c.is_named_by(id)], "cluster", id)
+            )
             (fields,) = records(connection, f"{holdout.without_text('clusters')} WHERE id = ?", [id])
             return Cluster(id, fields, query_frame(connection, query, [id]))
 

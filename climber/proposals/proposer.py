@@ -29,6 +29,7 @@ from climber.store.checks import kept_question
 from climber.store.clusters import load_findings, rules_of, runs_of
 from climber.store.diagnoses import load_diagnoses
 from climber.store.journal import Journal
+from climber.store.labels import load_labels
 from climber.store.nights import load_concerns
 from climber.store.rules import load_rules
 from climber.store.runs import load_runs
@@ -77,7 +78,7 @@ class Proposer:
         self._faults: dict[str, set[str]] = defaultdict(set)  # by cluster, why there was no edit tonight
         self._given_up: set[str] = set()
         with journal.store.read() as connection:
-            self._give_ups = load_give_ups(connection)
+            self._give_ups, self._labels = load_give_ups(connection), load_labels(connection)
             self._has_production = has_ingested_runs(connection)
             self._concerns = {concern.cluster_id: concern for concern in load_concerns(connection)}
 
@@ -152,7 +153,7 @@ class Proposer:
         for target in targets:
             run_ids = list(dict.fromkeys([*target.failures, *self._production.get(target.cluster.id, [])]))
             brief = self._brief(target, run_ids, runs, stack)
-            edit = None if self._is_capped else self._ask(target, brief, stack)
+            edit = None if self._is_capped or not brief.failures else self._ask(target, brief, stack)
             if edit and edit.state == "open":
                 edits.append(edit)
             else:
@@ -193,7 +194,7 @@ class Proposer:
         attempt = sum(edit.cluster_id == cluster.id for edit in self._candidates.edits())
         tries = self._fruitless[cluster.id, frozenset(target.cases)]
         seed = int(digest(self._seed, self._night, cluster.id, attempt, tries), 16) % 2**31
-        failures = _that_fit(run_ids, runs)
+        failures = self._as_labelled(_that_fit(run_ids, runs), "fail")
         random.Random(seed).shuffle(failures)
         brief = Brief(
             cluster=cluster,
@@ -201,7 +202,7 @@ class Proposer:
             findings=[
                 f for run in failures for f in runs[run.run_id][1] if f.signature in cluster.signatures
             ],
-            passes=_that_fit(target.passes, runs),
+            passes=self._as_labelled(_that_fit(target.passes, runs), "pass"),
             history=self.history.attempts(cluster),
             editable=self._harness.settings.editable,
             files=self._harness.editable_paths(stack),
@@ -230,6 +231,13 @@ class Proposer:
                     brief, rules=rules, check=check, diagnoses=load_diagnoses(connection, run_ids)
                 )
         return replace(self._pairing.pair(brief, study), history=self.history.detailed(brief, study))
+
+    def _as_labelled(self, runs: list[Run], outcome: str) -> list[Run]:
+        """With people's notes, and without those that a person gave the other outcome."""
+        said = [
+            self._labels[run.run_id].applied_to(run) if run.run_id in self._labels else run for run in runs
+        ]
+        return [run for run in said if run.run_id not in self._labels or run.outcome in (outcome, "unknown")]
 
     def _ask(self, target: Target, brief: Brief, stack: Snapshot) -> Candidate | None:
         # Only a command needs the user's environment. No model is shown their .env.

@@ -27,7 +27,7 @@ def load_trials(connection: Connection, edit_ids: Iterable[str]) -> list[StoredT
     """The analyzed dev rollouts that had any of these edits, the oldest first."""
     query = """
         SELECT
-            run_id, (body -> 'edits')::VARCHAR[] AS edits, o.case_id, score, outcome = 'pass',
+            run_id, (body -> 'edits')::VARCHAR[] AS edits, o.case_id, score, own_outcome = 'pass',
             (SELECT coalesce(list(signature), []) FROM internal.findings f WHERE f.run_id = o.run_id)
         FROM internal.rollouts o JOIN internal.visible_runs USING (run_id)
         SEMI JOIN internal.analyzed USING (run_id)
@@ -46,12 +46,12 @@ def load_outcomes(connection: Connection, edit_ids: Iterable[str]) -> list[CaseO
     query = """
         WITH searched AS (
             SELECT
-                run_id, (body -> 'edits')::VARCHAR[] AS edits, o.case_id, outcome, o.ended_at,
+                run_id, (body -> 'edits')::VARCHAR[] AS edits, o.case_id, own_outcome, o.ended_at,
                 [body ->> 'base_files', o.agent, o.grader] AS setting
             FROM internal.rollouts o JOIN internal.visible_runs USING (run_id)
-            WHERE purpose NOT IN ('gate', 'check', 'control', 'try', 'rewrite') AND outcome != 'unknown'
+            WHERE purpose NOT IN ('gate', 'check', 'control', 'try', 'rewrite') AND own_outcome != 'unknown'
         ), own AS (FROM searched WHERE list_has_any(edits, from_json(?, '["VARCHAR"]')))
-        SELECT case_id, edits, outcome = 'pass', cluster_id
+        SELECT case_id, edits, own_outcome = 'pass', cluster_id
         FROM searched LEFT JOIN internal.members USING (run_id)
         WHERE setting = (SELECT arg_max(setting, ended_at) FROM own) AND case_id IN (SELECT case_id FROM own)
         ORDER BY ended_at, run_id

@@ -9,6 +9,7 @@ import msgspec
 
 from climber.domain.candidate import OUTCOMES, Candidate, CandidateState, Decision
 from climber.store import clusters, transitions
+from climber.store.curation import load_merges
 from climber.store.database import Connection
 from climber.store.journal import Journal
 from climber.store.nights import add_decision, load_candidates, save_candidates
@@ -79,6 +80,16 @@ class CandidateStore:
             save_candidates(connection, moved)
             store_decision(connection, decision, moved)
         return decision
+
+    def follow_merges(self) -> None:
+        """Gives the edits of each cluster that a person merged to the one that it was merged into."""
+        with self.journal.store.read() as connection:
+            merges = load_merges(connection)
+        for edit in self.edits():
+            if not merges.keys().isdisjoint([edit.cluster_id, *edit.also_fixes]):
+                edit.cluster_id = edit.cluster_id and merges.get(edit.cluster_id, edit.cluster_id)
+                edit.also_fixes = sorted({merges.get(key, key) for key in edit.also_fixes})
+                self.save(edit)
 
     def edits(self, *states: CandidateState) -> list[Candidate]:
         """In the order they were proposed."""

@@ -6,7 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from climber.domain.finding import DIAGNOSIS, OTHER, Cluster, Finding
+from climber.domain.label import LABEL
 from climber.domain.rule import with_rules
+from climber.store.curation import load_merges
 from climber.store.database import AMONG, Connection, listed, records
 from climber.store.findings import drop_runs, prune
 from climber.store.scope import ALL_RUNS, IN_SCOPE, Scope
@@ -26,7 +28,7 @@ def load_clusters(
     examples: dict[str, list[list[str]]] = defaultdict(list)
     sizes: Counter[str] = Counter()
     query = f"""
-        SELECT id, signature, NULL, 0
+        SELECT coalesce(merged_into, id), signature, NULL, 0
         FROM internal.symptoms JOIN internal.clusters ON cluster_id = coalesce(symptom, id)
         UNION ALL
         SELECT
@@ -44,6 +46,7 @@ def load_clusters(
         GROUP BY cluster_id
     """
     cases = dict(connection.execute(query, scope).fetchall())
+    merges = load_merges(connection)
     view = "internal.all_clusters" if of_edits else "clusters"
     query = f"SELECT * EXCLUDE (runs, first_seen, last_seen, fixed_at) FROM {view}"
     clusters = [
@@ -53,6 +56,7 @@ def load_clusters(
             cases=cases[row["id"]],
             signatures=with_rules(signatures[row["id"]]),
             examples=tuple(run_id for _, run_id in sorted(examples[row["id"]])[:_EXAMPLES]),
+            merged=tuple(sorted(key for key, target in merges.items() if target == row["id"])),
         )
         for row in records(connection, query)
         if sizes[row["id"]]
@@ -75,7 +79,7 @@ def attention(connection: Connection) -> list[Cluster]:
 def main_clusters(connection: Connection, run_ids: Iterable[str]) -> dict[str, str]:
     """The cluster in which detectors put each of these runs that has one, which may be the catch-all."""
     query = f"""
-        SELECT run_id, if(starts_with(signature, '{DIAGNOSIS}:'), '{OTHER}', cluster_id)
+        SELECT run_id, if(split_part(signature, ':', 1) IN ('{DIAGNOSIS}', '{LABEL}'), '{OTHER}', cluster_id)
         FROM internal.members WHERE run_id {AMONG}
     """
     return dict(connection.execute(query, [listed(run_ids)]).fetchall())
@@ -88,12 +92,13 @@ def runs_of(
     limit: int = 50,
     scope: Scope = ALL_RUNS,
 ) -> list[str]:
-    """A cluster's runs: the newest of each case before any case's second."""
+    """A cluster's runs: those with a person's note, and then the newest of each case before any second."""
     query = f"""
         SELECT run_id FROM internal.members JOIN {IN_SCOPE} USING (run_id)
         WHERE cluster_id = ? AND origin = coalesce(?, origin)
             AND run_id IN (SELECT run_id FROM internal.visible_runs)
         ORDER BY
+            run_id NOT IN (SELECT run_id FROM internal.findings WHERE kind = '{LABEL}'),
             row_number() OVER (PARTITION BY case_key ORDER BY happened_at DESC, run_id),
             happened_at DESC, run_id
         LIMIT ?
@@ -154,7 +159,7 @@ def forget_runs(connection: Connection, run_ids: Iterable[str]) -> None:
 
 def mark_fixed(connection: Connection, cluster_ids: Iterable[str], when: datetime | None = None) -> None:
     """Records a fix, also for a lone failure whose cluster has yet to form."""
-    ids = listed(set(cluster_ids) - {OTHER})
+    ids = listed(_with_merges(connection, cluster_ids) - {OTHER})
     query = """
         INSERT INTO internal.clusters (id)
         SELECT unnest(from_json(?, '["VARCHAR"]')) EXCEPT SELECT id FROM internal.clusters
@@ -165,9 +170,14 @@ def mark_fixed(connection: Connection, cluster_ids: Iterable[str], when: datetim
 
 
 def reopen(connection: Connection, cluster_ids: Iterable[str]) -> None:
-    connection.execute(
-        f"UPDATE internal.clusters SET fixed_at = NULL WHERE id {AMONG}", [listed(cluster_ids)]
-    )
+    ids = listed(_with_merges(connection, cluster_ids))
+    connection.execute(f"UPDATE internal.clusters SET fixed_at = NULL WHERE id {AMONG}", [ids])
+
+
+def _with_merges(connection: Connection, cluster_ids: Iterable[str]) -> set[str]:
+    """These clusters, and those that they were merged into."""
+    merges = load_merges(connection)
+    return {each for key in cluster_ids for each in (key, merges.get(key, key))}
 
 
 def mute(connection: Connection, cluster_id: str, reason: str | None) -> None:

@@ -28,6 +28,7 @@ MIGRATIONS = [
         "2_give_ups",
         "2_rules",
     ),
+    _sql("3_labels"),
 ]
 
 

@@ -54,7 +54,8 @@ def count_by_agent(connection: Connection) -> dict[str, int]:
 
 def count_unanalyzed(connection: Connection) -> int:
     query = f"""
-        SELECT count(*) AS runs FROM internal.runs ANTI JOIN internal.analyzed USING (run_id, stored_at)
+        SELECT count(*) AS runs FROM internal.runs
+        ANTI JOIN (FROM internal.analyzed WHERE detectors != '') USING (run_id, stored_at)
         WHERE origin = 'ingest' AND NOT {IS_HOLDOUT_RUN}
     """
     return int(records(connection, query)[0]["runs"])
@@ -112,7 +113,7 @@ def count_days(connection: Connection, cluster_ids: Sequence[str]) -> dict[str, 
 
 def cluster_of(connection: Connection, run_id: str) -> PageRow | None:
     query = """
-        SELECT id, coalesce(title, kind) AS title
+        SELECT id, coalesce(name, title, kind) AS title
         FROM internal.members JOIN internal.clusters ON id = cluster_id
         WHERE run_id = ? AND id IN (SELECT id FROM internal.agent_clusters)
     """
@@ -120,9 +121,11 @@ def cluster_of(connection: Connection, run_id: str) -> PageRow | None:
 
 
 def edits_for(connection: Connection, cluster_id: str) -> list[PageRow]:
-    query = (
-        "SELECT id, state, title, reason FROM candidates WHERE cluster_id = ? ORDER BY id[2:]::INTEGER DESC"
-    )
+    query = """
+        SELECT id, state, title, reason FROM candidates
+        WHERE cluster_id = $1 OR cluster_id IN (SELECT id FROM internal.clusters WHERE merged_into = $1)
+        ORDER BY id[2:]::INTEGER DESC
+    """
     return records(connection, query, [cluster_id])
 
 

@@ -10,6 +10,7 @@ from climber.domain.run import Run, Step
 from climber.store.columns import VERDICT_FIELDS
 from climber.store.database import AMONG, Connection, insert, listed, records
 from climber.store.frames import RunFrames, run_from_row
+from climber.store.labels import restore_labels
 
 
 def insert_frame(connection: Connection, table: str, frame: pl.DataFrame) -> None:
@@ -27,6 +28,7 @@ def save_runs(connection: Connection, runs: Sequence[Run]) -> None:
     if runs:
         delete_runs(connection, [run.run_id for run in runs])
         add_frames(connection, [RunFrames.of(runs)])
+        restore_labels(connection, [run.run_id for run in runs])
 
 
 def add_frames(connection: Connection, frames: Sequence[RunFrames]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from climber.store.database import AMONG, Connection, insert, listed
+from climber.store.labels import restore_labels
 
 
 class Rating(NamedTuple):
@@ -105,11 +106,14 @@ def apply_ratings(connection: Connection) -> list[str]:
             CASE passed WHEN true THEN 'pass' WHEN false THEN 'fail' ELSE own_outcome END AS new_outcome,
             CASE WHEN contains(own_feedback, c.feedback) THEN own_feedback
                 ELSE nullif(concat_ws(chr(10), own_feedback, c.feedback), '') END AS new_feedback
-        FROM combined c JOIN internal.runs r USING (run_id)
-        WHERE (r.score, r.outcome, r.feedback) IS DISTINCT FROM (new_score, new_outcome, new_feedback);
+        FROM combined c JOIN internal.runs r USING (run_id) LEFT JOIN internal.labels USING (run_id)
+        WHERE (r.score, coalesce(trace_outcome, r.outcome), r.feedback)
+            IS DISTINCT FROM (new_score, new_outcome, new_feedback);
 
         UPDATE internal.runs r
         SET score = new_score, outcome = new_outcome, feedback = new_feedback, stored_at = now()
         FROM rated WHERE r.run_id = rated.run_id
     """)
-    return [run_id for (run_id,) in connection.execute("SELECT run_id FROM rated").fetchall()]
+    changed = [run_id for (run_id,) in connection.execute("SELECT run_id FROM rated").fetchall()]
+    restore_labels(connection, changed)
+    return changed

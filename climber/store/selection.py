@@ -4,7 +4,7 @@ from climber.store.database import Connection
 from climber.store.holdout import IS_HOLDOUT_CASE, IS_HOLDOUT_RUN
 from climber.store.queries import explaining_errors, read_only
 
-OF_RUNS = ("runs", "steps", "findings", "cluster_runs", "rollouts")
+OF_RUNS = ("runs", "steps", "findings", "cluster_runs", "rollouts", "labels")
 QUERIES = {
     **{view: f"FROM {view} WHERE run_id IN (FROM chosen)" for view in OF_RUNS},
     "cases": f"FROM cases WHERE NOT {IS_HOLDOUT_CASE}",

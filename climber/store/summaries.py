@@ -29,10 +29,14 @@ def has_ingested_runs(connection: Connection) -> bool:
 
 
 def sources_of_work(connection: Connection) -> list[tuple[object, ...]]:
-    """A value that changes with the failed production runs, the retired cases and the muted clusters."""
+    """A value that changes with the failed production runs, labels, retired cases and muted clusters."""
     query = """SELECT
         (SELECT [count(*), bit_xor(hash(run_id, outcome, score, feedback))] FROM internal.runs
             WHERE origin = 'ingest' AND outcome != 'pass'),
         (SELECT count(*) FROM internal.retired),
         (SELECT list(id ORDER BY id) FROM internal.clusters WHERE muted_reason IS NOT NULL)"""
-    return connection.execute(query).fetchall()
+    said = """
+        SELECT hash(run_id, labelled_at) FROM internal.labels
+        UNION ALL SELECT hash(id, merged_into) FROM internal.clusters WHERE merged_into IS NOT NULL ORDER BY 1
+    """
+    return [*connection.execute(query).fetchall(), *connection.execute(said).fetchall()]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from climber.domain.finding import DIAGNOSIS
+from climber.domain.label import LABEL
 from climber.store.database import AMONG, Connection, insert, listed
 
 
@@ -56,7 +57,8 @@ class Member(NamedTuple):
 _OUTCOMES = """
     SELECT
         run_id, case_key, agent,
-        CASE v.failed WHEN true THEN 'fail' WHEN false THEN 'pass' ELSE outcome END AS outcome
+        CASE WHEN outcome != 'unknown' OR failed IS NULL THEN outcome WHEN failed THEN 'fail' ELSE 'pass' END
+            AS outcome
     FROM internal.analyzed LEFT JOIN internal.verdicts v USING (run_id)
 """
 
@@ -116,7 +118,7 @@ def load_evidence(connection: Connection) -> dict[str | None, AgentEvidence]:
     query = f"""
         SELECT run_id, outcome, case_key, signature, cluster_id, kind, weight, position, agent
         FROM ({_OUTCOMES}) JOIN internal.findings USING (run_id) JOIN internal.symptoms USING (signature)
-        WHERE kind != '{DIAGNOSIS}'
+        WHERE kind NOT IN ('{DIAGNOSIS}', '{LABEL}') AND NOT (kind = 'judge' AND outcome = 'pass')
     """
     rows = defaultdict(list)
     for row in connection.execute(query).fetchall():

@@ -6,10 +6,14 @@ from climber.store.findings import add_findings
 
 
 def unjudged(connection: Connection, limit: int) -> list[tuple[str, int]]:
-    """The newest runs that need a verdict, each with a number that changes when the run does."""
+    """The newest runs that need a verdict, each with a number that changes when the run does.
+
+    A label does not take a run off this list, since the judge's agreement with people is measured on those.
+    """
     query = """
-        SELECT run_id, epoch_us(stored_at) FROM internal.analyzed ANTI JOIN internal.verdicts USING (run_id)
-        WHERE outcome = 'unknown' ORDER BY happened_at DESC, run_id LIMIT ?
+        SELECT run_id, epoch_us(stored_at) FROM internal.analyzed a ANTI JOIN internal.verdicts USING (run_id)
+        LEFT JOIN internal.labels USING (run_id)
+        WHERE coalesce(trace_outcome, a.outcome) = 'unknown' ORDER BY happened_at DESC, run_id LIMIT ?
     """
     return connection.execute(query, [limit]).fetchall()
 
@@ -23,5 +27,12 @@ def save_verdict(
         SELECT run_id, stored_at, ?, ? FROM internal.analyzed ANTI JOIN internal.verdicts USING (run_id)
         WHERE run_id = ? AND epoch_us(stored_at) = ? RETURNING run_id
     """
-    if connection.execute(query, [model, failed, *run]).fetchall() and finding:
+    if not connection.execute(query, [model, failed, *run]).fetchall() or failed is None:
+        return
+    query = """
+        UPDATE internal.labels SET judge_outcome = ?, judge_model = ?
+        WHERE run_id = ? AND judge_outcome IS NULL
+    """
+    connection.execute(query, ["fail" if failed else "pass", model, run[0]])
+    if finding:
         add_findings(connection, [finding])

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import duckdb
 
+from climber.domain.label import NOTE_PREFIX
 from climber.domain.run import Run
 from climber.errors import ClimberError
 from climber.store.database import Connection
+from climber.store.labels import load_labels
 from climber.store.runs import load_runs
 from climber.util.text import as_text
 
@@ -31,8 +33,11 @@ _TABLES = {
     "runs": f"""
         SELECT
             run_id, origin, agent, model, case_id, started_at, outcome, score, stop_reason, input, output,
-            expected::VARCHAR AS expected, feedback, metadata, input_tokens, output_tokens, cost_usd, baseline
-        FROM internal.visible_runs {_CHOSEN}""",
+            expected::VARCHAR AS expected,
+            nullif(concat_ws(chr(10), feedback, $${NOTE_PREFIX}$$ || note), '') AS feedback,
+            metadata, input_tokens, output_tokens, cost_usd, baseline
+        FROM internal.visible_runs LEFT JOIN (SELECT run_id, note FROM internal.labels) USING (run_id)
+        {_CHOSEN}""",
     "steps": f"""
         SELECT run_id, position, parent, kind, name, input, output, is_error, stop_reason, agent
         FROM internal.steps {_CHOSEN}""",
@@ -75,4 +80,7 @@ def _first(connection: Connection, condition: str, parameters: list[str | None])
         f"SELECT run_id FROM internal.visible_runs WHERE {condition} ORDER BY baseline DESC, run_id LIMIT 1"
     )
     rows = connection.execute(query, parameters).fetchall()
-    return load_runs(connection, rows[0])[0] if rows else None
+    if not rows:
+        return None
+    [run], labels = load_runs(connection, rows[0]), load_labels(connection, rows[0])
+    return labels[run.run_id].applied_to(run) if labels else run

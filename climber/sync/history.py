@@ -181,7 +181,9 @@ def _decision_key(decision: Decision) -> tuple[datetime, str, str]:
 
 
 def _mark(candidate: LogEntry) -> Hashable:
-    return tuple(candidate.get(name) for name in ("commit", "night", "base_commit", "cluster_id"))
+    """What tells two candidates with one id apart. An edit's cluster may be merged into another."""
+    own = candidate.get("commit") or candidate.get("cluster_id")
+    return own, candidate.get("night"), candidate.get("base_commit")
 
 
 def _number(candidate_id: str) -> int:

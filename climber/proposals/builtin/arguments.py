@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from climber.domain.case import Case, strings_in
+from climber.domain.label import LABEL
 from climber.domain.run import Run, Step
 from climber.proposals.briefs import case_of
 from climber.proposals.builtin import forms
@@ -148,7 +149,7 @@ def _said(value: _WrongValue) -> str | None:
 def _rejections(study: Study) -> Iterator[_Rejection]:
     runs = {run.run_id: run for run in study.brief.failures}
     for finding in study.brief.findings:
-        if run := runs.get(finding.run_id):
+        if finding.kind != LABEL and (run := runs.get(finding.run_id)):
             at = finding.position or 0
             step = next(_calls([*run.steps[at : at + 1], *run.steps], study.tool), None)
             yield _Rejection(run, _arguments(step) if step else {}, finding.detail)
