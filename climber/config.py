@@ -153,9 +153,12 @@ class GraderSettings(Program):
     pass_score: float = Field(default=1.0, gt=0, le=1)
     model: ModelName | None = None
     rubric: str | None = None
+    read_only: Strings | None = None  # with it, tool_calls compares only the calls that changed something
 
     @rule(mode="after")
     def _check(self) -> Self:
+        if self.read_only is not None and self.kind != "tool_calls":
+            raise ValueError('read_only is for kind = "tool_calls"')
         if self.kind == "rubric" and not self.model:
             raise ValueError('the rubric grader needs model = "openai:NAME" or "anthropic:NAME"')
         return self._one_of("kind", "command", "python")

@@ -35,7 +35,7 @@ class TimedGrader:
     def __call__(self, request: dict[str, Json]) -> tuple[float, str]:
         if self._kind == "reported":
             return reported.grade(request)
-        read = ("expected", "output", "messages") if self._kind == "tool_calls" else ("expected", "output")
+        read = ("expected", "output", *(("messages", "read_only") if self._kind == "tool_calls" else ()))
         request = {name: request.get(name) for name in read}
         if self._is_quick(request):
             return host.GRADERS[self._kind](request)

@@ -1,5 +1,8 @@
 """Expected against actual calls: any order, no extra calls, and the listed arguments must match."""
 
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
 from climber.domain.messages import to_steps
 from climber.errors import OutageError
 from climber.graders.answers import equal, parsed, shown
@@ -9,8 +12,10 @@ _Call = tuple[str, Json]
 
 
 def grade(request: dict[str, Json]) -> tuple[float, str]:
-    expected = [_call(call) for call in request["expected"]]
-    actual = _actual(request)
+    """With `read_only`, only the calls that changed something count."""
+    ignored = request.get("read_only") or ()
+    expected = [_call(call) for call in request["expected"] if not is_listed(call["name"], ignored)]
+    actual = [call for call in _actual(request) if not is_listed(call[0], ignored)]
     partner = _pair(expected, actual)
     extra = [call for n, call in enumerate(actual) if n not in partner]
     lines = []
@@ -25,6 +30,10 @@ def grade(request: dict[str, Json]) -> tuple[float, str]:
     return float(not lines), "\n".join(lines)
 
 
+def is_listed(tool: str, patterns: Collection[str]) -> bool:
+    return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)
+
+
 def check(expected: Json) -> str | None:
     if _is_calls(expected) and all(isinstance(_call(call)[1], dict) for call in expected):
         return None
@@ -34,8 +43,10 @@ def check(expected: Json) -> str | None:
 def _actual(request: dict[str, Json]) -> list[_Call]:
     """The calls in the messages or, for an agent that gives none, in its output."""
     if request.get("messages"):
-        steps = to_steps(request["messages"])
-        return [(step.name or "", parsed(step.input or "{}")) for step in steps if step.kind == "tool"]
+        steps = [step for step in to_steps(request["messages"]) if step.kind == "tool"]
+        if request.get("read_only") is not None:
+            steps = [step for step in steps if not step.is_error]
+        return [(step.name or "", parsed(step.input or "{}")) for step in steps]
     if _is_calls(output := parsed(request["output"])):
         return [_call(call) for call in output]
     if request.get("messages") is None:
