@@ -1,17 +1,19 @@
 """`climber cases`."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from climber.analysis.case_tools import drafts
+from climber.analysis.case_tools import accepting, drafts
 from climber.analysis.case_tools.checking import check_file
+from climber.analysis.case_tools.from_runs import Expect, read_only_line
 from climber.cli.analyze import choose, refresh
 from climber.cli.output import json_option, note, print_json, print_table, say
 from climber.config import Config, load_config
-from climber.domain.case import Case
+from climber.domain.case import Case, Split
 from climber.domain.case_file import COLUMNS
 from climber.errors import SetupError
 from climber.store import Store
@@ -27,7 +29,7 @@ _SHOWN = 30  # problems of one kind; --json has all
 @json_option
 @click.pass_context
 def cases(context: click.Context, holdout: bool, as_json: bool) -> None:
-    """List the dev cases, check the case file, or draft cases from a cluster's runs."""
+    """List the dev cases, check the case file, or draft cases from stored runs."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
@@ -93,47 +95,108 @@ def check(file: Path | None, as_json: bool) -> None:
 
 
 @cases.command()
-@click.argument("cluster_id", metavar="CLUSTER")
-@click.option("--limit", type=click.IntRange(1), default=10, show_default=True, help="Drafts to write.")
+@click.argument("cluster_id", metavar="[CLUSTER]", required=False)
+@click.option("--run", "run_id", metavar="ID", help="Draft from this one run.")
+@click.option("--sample", type=click.IntRange(1), metavar="N", help="Draft N cases from all stored runs.")
+@click.option("--agent", metavar="NAME", help='Sample only this agent. "" is the runs that name none.')
+@click.option("--limit", type=click.IntRange(1), default=10, show_default=True, help="Drafts from a cluster.")
+@click.option("--split", type=click.Choice(["dev", "holdout"]), help="Draft only cases for this side.")
+@click.option(
+    "--expect",
+    type=click.Choice(["calls", "check"]),
+    help="Expect only state-changing calls, or only the cluster's check. By default, whichever a run gives.",
+)
+@click.option("--first-message", is_flag=True, help="Keep only the run's input, not its conversation.")
 @click.option("--to", "file", type=_FILE, help="A .json, .jsonl or .csv file; by default, one in .climber/.")
 @json_option
-def draft(cluster_id: str, limit: int, file: Path | None, as_json: bool) -> None:
-    """Draft cases from a cluster's runs, for you to complete."""
+def draft(
+    cluster_id: str | None,
+    run_id: str | None,
+    sample: int | None,
+    agent: str | None,
+    limit: int,
+    split: Split | None,
+    expect: Expect | None,
+    first_message: bool,
+    file: Path | None,
+    as_json: bool,
+) -> None:
+    """Draft cases from a cluster, from one run, or from a sample of all runs."""
+    if [cluster_id, run_id, sample].count(None) != 2 or (agent is not None and not sample):
+        raise SetupError("Say what to draft from, with one of: CLUSTER, --run ID, --sample N [--agent NAME].")
     config = load_config()
-    path, store = _drafts_path(config, file), Store(config.state)
-    cluster = choose(refresh(config, store), cluster_id)
-    known = config.load_cases() if config.cases_path.exists() else []
-    with store.read() as connection:
-        result = drafts.draft(connection, cluster.id, known, path, limit)
+    options = drafts.DraftOptions(_drafts_path(config, file), split, expect, first_message)
+    if cluster_id is not None:
+        cluster = choose(refresh(config, Store(config.state)), cluster_id)
+        cluster_id, source = cluster.id, f"from: {cluster.title}"
+        result = drafts.draft_cluster(config, cluster.id, limit, options)
+    elif sample:
+        source, result = "from a sample of the runs.", drafts.draft_sample(config, agent, sample, options)
+    else:
+        source, result = "from one run.", drafts.draft_run(config, run_id or "", options)
     if as_json:
-        print_json({"path": str(path.resolve()), "cluster_id": cluster.id} | asdict(result))
+        print_json(asdict(result) | {"path": str(result.path.resolve()), "cluster_id": cluster_id})
         return
-    say(f"{counted(len(result.drafts), 'draft')} added to {os.path.relpath(path)}, from: {cluster.title}")
-    if result.known:
-        say(f"Left out {counted(result.known, 'run')} whose input is a case or a draft already.")
-    if result.no_input:
-        say(f"Left out {counted(result.no_input, 'run')} with no input.")
+    say(f"{counted(len(result.drafts), 'draft')} added to {os.path.relpath(result.path)}, {source}")
+    for line in _about_drafts(config, result):
+        say(line)
     if result.drafts:
         command = "climber cases accept" + (f" {file}" if file else "")
-        say(f'Read each input, fill in "expected", and delete any that you do not want. Then: {command}')
+        say(f"Look the drafts over, and delete any that you do not want. Then: {command}")
+
+
+def _about_drafts(config: Config, result: drafts.Drafted) -> Iterator[str]:
+    from climber.evaluation.preflight import FEWEST_CASES  # slow to import
+
+    if held := sum(row["split"] == "holdout" for row in result.drafts):
+        yield f"For the holdout: {held:,}. Accept them before the next analysis, and write no edit for them."
+    if result.known:
+        yield f"Left out {counted(result.known, 'run')} whose input is a case or a draft already."
+    if result.no_input:
+        yield f"Left out {counted(result.no_input, 'run')} with no input."
+    if result.other_side:
+        yield (
+            f"Left out {counted(result.other_side, 'run')} that cannot be on that side: an analyzed run is "
+            "dev, a sealed one is holdout, and a session stays together."
+        )
+    if result.incomplete:
+        yield f'Fill in "expected" in {counted(result.incomplete, "draft")}, since no run or check gave it.'
+    grader = config.settings.grader
+    if result.read_only is not None:
+        yield f"Expected calls are those to: {one_line(', '.join(result.state_changing), 1000) or 'no tool'}."
+    if result.read_only is not None and (grader is None or grader.read_only is None):
+        has_kind = grader is not None and grader.kind == "tool_calls"
+        how = "`accept` adds this under [grader]" if has_kind else 'Give [grader] kind = "tool_calls" and'
+        yield f"By their names, the other tools only read. {how}:\n  {read_only_line(result.read_only)}"
+        yield f"If that is wrong, set it yourself, delete {result.path.name}, and draft again."
+    if result.sides["holdout"] < FEWEST_CASES:
+        yield (
+            f"A night needs {FEWEST_CASES} holdout cases, and with these drafts there are "
+            f"{result.sides['holdout']}. Only runs that are sealed or were never analyzed can give more: "
+            "ingest new traces, and run `climber cases draft --sample N` before any analysis or night."
+        )
 
 
 @cases.command()
 @click.argument("file", type=_FILE, required=False)
 @json_option
 def accept(file: Path | None, as_json: bool) -> None:
-    """Add the completed drafts to the case file, as dev cases."""
+    """Add the completed drafts to the case file."""
     config = load_config()
     path = _drafts_path(config, file)
     if not path.is_file():
-        raise SetupError(f"There are no drafts at {path}. Write some with `climber cases draft CLUSTER`.")
-    result = drafts.accept(config, path)
+        raise SetupError(f"There are no drafts at {path}. Write some with `climber cases draft`.")
+    result = accepting.accept(config, path)
     for line in result.rejected:
         note(line)
     if as_json:
         print_json({"path": str(config.cases_path)} | asdict(result))
     else:
-        say(f"{counted(len(result.accepted), 'dev case')} added to {os.path.relpath(config.cases_path)}.")
+        added = counted(len(result.accepted) - len(result.holdout), "dev case")
+        added += f" and {counted(len(result.holdout), 'holdout case')}" if result.holdout else ""
+        say(f"{added} added to {os.path.relpath(config.cases_path)}.")
+        if result.read_only is not None:
+            say(f"Added under [grader] in climber.toml: {read_only_line(result.read_only)}")
         if result.known:
             say(f"Left out {counted(len(result.known), 'draft')} accepted before.")
         if result.incomplete:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from climber.domain.conversation import scenario_of
 from climber.util.text import Json, digest, fold, input_key
 
 Split = Literal["dev", "holdout"]
 ANY_OF = "any_of"  # an `expected` with only this key lists answers, of which any one will do
+CHECK = "cluster_check"  # an `expected` with only this key is graded by that check, and not by the grader
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,18 @@ def strings_in(value: Json) -> Iterator[str]:
             yield from strings_in(item)
 
 
+def is_check(expected: Json) -> bool:
+    return isinstance(expected, dict) and list(expected) == [CHECK]
+
+
+def telling_parts(case_input: Json) -> list[Json]:
+    """What gives an input away. Of a conversation, that is the goal and the user's longest turn, since many
+    others also have its "Yes, please"."""
+    if not (scenario := scenario_of(case_input)):
+        return [case_input]
+    return [part for part in (scenario.goal, max(scenario.user_turns, key=len, default=None)) if part]
+
+
 def holdout_texts(cases: list[Case]) -> frozenset[str]:
     """The folded strings of holdout inputs that no dev input has. Within a structured input, a single
     word is a label such as a role or a language, and gives no case away."""
@@ -63,7 +77,7 @@ def holdout_texts(cases: list[Case]) -> frozenset[str]:
         folded
         for case in cases
         if case.split == "holdout"
-        for text in strings_in(case.input)
+        for text in strings_in(telling_parts(case.input))
         if (folded := fold(text))
         and folded not in dev
         and (text == case.input or " " in folded or len(folded) > 15)

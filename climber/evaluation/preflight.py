@@ -4,12 +4,14 @@ from itertools import islice
 from pathlib import Path
 
 from climber.config import FILE_NAME
-from climber.domain.case import Case
+from climber.domain.case import Case, is_check
 from climber.domain.night import SMALLEST_NIGHT, Night
 from climber.errors import SetupError
 from climber.evaluation.executors.commands import check_command
 from climber.evaluation.gate.plan import SMALLEST_GATE
-from climber.graders import KINDS
+from climber.graders.cluster_check import ClusterCheck
+from climber.graders.fitness import unfit
+from climber.models import Models
 from climber.repo import Copies, HarnessRepo, Snapshot, problems
 from climber.store.usage import Allowance
 from climber.util.globs import matches
@@ -44,13 +46,11 @@ def check_settings(harness: HarnessRepo, *, editing: bool = True, running: bool 
 
 def check_cases(harness: HarnessRepo, cases: list[Case]) -> None:
     grader, name = harness.config.settings.grader, harness.config.cases_path.name
-    if grader and grader.kind in KINDS:
-        for case in cases:
-            if problem := KINDS[grader.kind][1](case.expected):
-                raise SetupError(
-                    f'{name}:{case.line}: "expected" {problem}. The {grader.kind} grader needs it; '
-                    "see docs/cases.md."
-                )
+    for case in cases:
+        if problem := unfit(case, grader):
+            raise SetupError(f"{name}:{case.line}: {problem}")
+    for model in {ClusterCheck.read(case.expected).model for case in cases if is_check(case.expected)} - {""}:
+        Models(harness.config.settings).get(model)  # It raises for a missing key or price.
     ids = {case.id for case in cases}
     if missing := [key for key in harness.config.settings.cases.required if key not in ids]:
         raise SetupError(f'[cases] required names "{one_line(missing[0])}", and {name} has no such id.')

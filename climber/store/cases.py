@@ -7,6 +7,7 @@ from climber.domain.case import Case, holdout_texts, strings_in
 from climber.errors import DiskError
 from climber.store import clusters
 from climber.store.database import AMONG, Connection, Store, insert, listed
+from climber.store.drafting import link_sources
 from climber.util.text import as_text, input_key
 
 
@@ -46,6 +47,7 @@ def _save_cases(config: Config, store: Store) -> list[Case]:
             "metadata": [None if case.metadata is None else json.dumps(case.metadata) for case in cases],
         }
         insert(connection, "internal.cases", columns)
+        link_sources(connection, cases)
         # Findings and clusters' titles may quote a run that has just joined the holdout.
         query = "SELECT run_id FROM internal.analyzed SEMI JOIN internal.holdout_runs USING (run_id)"
         if moved := [run_id for (run_id,) in connection.execute(query).fetchall()]:

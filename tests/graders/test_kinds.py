@@ -126,3 +126,19 @@ def test_a_reported_score_is_taken_only_if_it_is_one():
     for score in (None, "1", -0.1, 7, float("nan")):
         with pytest.raises(OutageError, match="from 0 to 1"):
             reported({"score": score})
+
+
+def test_with_read_only_tools_only_the_calls_that_changed_something_count():
+    def score(expected, messages, **setting):
+        return KINDS["tool_calls"][0]({"expected": expected, "output": "", "messages": messages, **setting})
+
+    refund, reads = call("refund", order="A1"), {"read_only": ["get_*", "think"]}
+    made = said(call("get_order"), call("think"), refund)
+    assert score([refund], made)[0] == 0
+    assert score([refund], made, **reads) == score([refund, call("get_user")], made, **reads) == (1, "")
+    assert score([], made, **reads) == (0, "unexpected call to refund")
+
+    refused = [*said(refund), {"role": "tool", "tool_call_id": "0", "content": "Error: closed"}]
+    assert score([refund], refused)[0] == 1
+    assert score([refund], refused, **reads) == (0, "expected a call to refund")
+    assert score([refund], [*refused, *said(refund)], read_only=[])[0] == 1

@@ -13,7 +13,7 @@ from climber.domain.case_columns import COLUMNS, CaseRow, Columns, is_known
 from climber.domain.case_file import case_rows, read_cases
 from climber.domain.near_duplicates import find_near_duplicates
 from climber.errors import SetupError
-from climber.graders import KINDS
+from climber.graders.fitness import unfit
 from climber.util.text import counted, digest, input_key, one_line
 
 _AMPLE_HOLDOUT = 100  # independent cases, with which a gain of 0.2 is nearly always confirmed
@@ -66,13 +66,6 @@ def check_file(path: Path, settings: Settings, retired: frozenset[str], fewest: 
         )
     warnings += [_name_near_duplicates(alike, path.name) for alike in near.sets]
     return Checked(cases, errors, warnings, near.sets)
-
-
-def unfit(case: Case, grader: GraderSettings | None) -> str | None:
-    """Why a built-in grader could not grade this case."""
-    if grader and grader.kind in KINDS and (problem := KINDS[grader.kind][1](case.expected)):
-        return f'"expected" {problem}. The {grader.kind} grader needs it; see docs/cases.md.'
-    return None
 
 
 def _duplicates(cases: list[Case], name: str) -> Iterator[str]:

@@ -67,7 +67,13 @@ def mismatches(run: Run) -> Iterator[Finding]:
     calls = calls or _listed(parsed(run.output)) or []  # some agents answer with their calls
     expected = _listed(run.expected) or []
     partners, extra = _pair(expected, calls)
-    missing = [number for number in range(len(expected)) if number not in partners]
+
+    def counts(name: str) -> bool:
+        """The grader names each tool that it faults. It may have been told to ignore the others."""
+        return not graded or name in (run.feedback or "")
+
+    extra = [call for call in extra if counts(call.name)]
+    missing = [n for n, wanted in enumerate(expected) if n not in partners and counts(wanted.name)]
     # Where one call stands in for the one expected, that is a single fault, filed under the expected tool.
     instead = extra.pop() if len(missing) == len(calls) == len(extra) == 1 else None
     for number in missing:
@@ -82,7 +88,7 @@ def mismatches(run: Run) -> Iterator[Finding]:
         yield finding(run, "missing_call", title, detail, at, tool=name, weight=scale)
     for number, call in partners.items():
         wanted = expected[number]
-        for key in _differences(wanted, call):
+        for key in _differences(wanted, call) if counts(call.name) else []:
             given = shown(call.arguments[key]) if key in call.arguments else "left out"
             detail = f"{call.name}: {key} should be {shown(wanted.arguments[key])}, but was {given}."
             title = f"Calls {call.name} with the wrong {key}"

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from climber.config import AgentSettings, GraderSettings
-from climber.domain.case import Case
+from climber.domain.case import Case, is_check
 from climber.domain.messages import to_steps
 from climber.domain.rollout import Method, Rollout
 from climber.errors import OutageError, SpendingCapError
 from climber.evaluation.executors.commands import SCRIPTS
 from climber.evaluation.executors.protocol import BuildError, BuiltVersion, Execution
-from climber.graders import KINDS, Grader, reported
+from climber.graders import KINDS, Grader, cluster_check, reported
 from climber.graders.timed import TimedGrader
 from climber.models import Models
 from climber.processes import Answer
@@ -97,6 +97,7 @@ class ProgramExecutor(ABC, Generic[_Copy]):
         return digest(settings, files, _outside_files(self.grading.command))
 
     def start(self, models: Models) -> int:
+        self._models = models
         if self.grading.kind == "rubric":
             from climber.graders.rubric import Rubric
 
@@ -149,7 +150,8 @@ class ProgramExecutor(ABC, Generic[_Copy]):
                 done = _as_execution(self.ask_agent(copy, {**given, "seed": seed}))
                 if done.reply is None:
                     return done
-                if before_grading and (self.grading.kind not in KINDS or self.grading.kind == "regex"):
+                is_quick = self.grading.kind in KINDS and self.grading.kind != "regex"
+                if before_grading and (is_check(case.expected) or not is_quick):
                     before_grading(done)
                 return self._graded(done, case, given)
         except OutageError as error:  # If there was a reply, its workspace was lost before it was graded.
@@ -175,8 +177,13 @@ class ProgramExecutor(ABC, Generic[_Copy]):
             return replace(done, score=0.0, feedback=reply["failure"])
         messages = reply.get("messages") if self.grading.kind else reply.get("messages") or []
         request = {**given, "expected": case.expected, "output": reply["output"], "messages": messages}
+        if self.grading.read_only is not None:
+            request["read_only"] = self.grading.read_only
         try:
-            score, feedback = self._grade(reply if self.grading.kind == "reported" else request)
+            if is_check(case.expected):
+                score, feedback = cluster_check.grade(request, self._models, self.grading.timeout)
+            else:
+                score, feedback = self._grade(reply if self.grading.kind == "reported" else request)
         except (OutageError, SpendingCapError) as error:
             return replace(done, outage=str(error))
         return replace(done, score=score, feedback=feedback)

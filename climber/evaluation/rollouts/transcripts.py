@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from climber.config import GraderSettings
 from climber.domain.candidate import Cost
-from climber.domain.case import Case
+from climber.domain.case import Case, is_check
 from climber.domain.finding import Finding
 from climber.domain.messages import to_steps
 from climber.domain.rollout import Rollout
@@ -45,7 +45,7 @@ def as_run(rollout: Rollout, case: Case, grader: GraderSettings, masker: Masker)
         stop_reason=None if stop_reason is None else as_text(stop_reason),
         input=asked,
         output=output,
-        expected=masker.value(case.expected),
+        expected=None if is_check(case.expected) else masker.value(case.expected),
         feedback=rollout.feedback or rollout.error,
         tools=tools if isinstance(tools := reply.get("tools"), list) else [],
         input_tokens=tokens_in,

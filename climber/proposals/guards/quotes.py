@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
 
-from climber.domain.case import Case, holdout_texts, strings_in
+from climber.domain.case import Case, holdout_texts, is_check, strings_in
 from climber.proposals.guards.hunks import Hunk
 from climber.util.text import as_text, fold, storable
 
@@ -119,7 +119,8 @@ class CaseTexts:
         held = [case for case in self._cases if case.split == "holdout"]
         short = (text for text in map(phrase, holdout_texts(self._cases)) if " " in text.strip())
         inputs = (text for case in held for text in _phrases(case) if _is_distinctive(text))
-        answers = (phrase(text) for case in held for text in strings_in(case.expected))
+        # A check is learnt from dev runs, and an edit may well state its rule.
+        answers = (phrase(text) for c in held if not is_check(c.expected) for text in strings_in(c.expected))
         return _Index(chain(short, inputs, (text for text in answers if len(text.split()) >= _OWN_ANSWER)))
 
     @cached_property

@@ -1,0 +1,64 @@
+"""A case of several turns: what its user wants, or what a real user once said."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from climber.domain.run import Step
+from climber.util.text import Json, as_text
+
+GOAL, RECORDED = "goal", "recorded_conversation"  # keys of such a case's `input`
+_SPEAKERS = ("user", "assistant")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    goal: Json
+    recorded: list[Json]  # in OpenAI chat form, with only what the user could see
+
+    @property
+    def user_turns(self) -> list[str]:
+        return [message["content"] for message in self.recorded if message["role"] == "user"]
+
+
+def scenario_of(case_input: Json, *, has_user: bool = False) -> Scenario | None:
+    """None for a case of one request. Without a simulated user, a goal is an input like any other."""
+    if not isinstance(case_input, dict):
+        return None
+    recorded, goal = case_input.get(RECORDED), case_input.get(GOAL)
+    if recorded is None and not (has_user and goal):
+        return None
+    messages = [m for m in recorded if isinstance(m, dict)] if isinstance(recorded, list) else []
+    said = [(m["role"], _text(m.get("content"))) for m in messages if m.get("role") in _SPEAKERS]
+    return Scenario(goal or None, _joined(said))
+
+
+def recording_problem(case_input: Json) -> str | None:
+    scenario = scenario_of(case_input)
+    if scenario and not scenario.user_turns:
+        return f'"{RECORDED}" should be a list of messages, such as [{{"role": "user", "content": "Hi"}}]'
+    return None
+
+
+def dialogue(steps: Sequence[Step]) -> list[Json]:
+    """What the user and the agent said to each other, earlier runs of the session included."""
+    roles = {"user": "user", "model": "assistant"}
+    return _joined([(roles[s.kind], s.output) for s in map(Step.original, steps) if s.kind in roles])
+
+
+def _text(content: Json) -> str:
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "\n".join(as_text(text) for text in texts if text is not None)
+
+
+def _joined(said: Sequence[tuple[str, str | None]]) -> list[Json]:
+    """One message for each turn."""
+    turns: list[Json] = []
+    for role, text in said:
+        if not (text and text.strip()):
+            continue
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += f"\n\n{text}"
+        else:
+            turns.append({"role": role, "content": text})
+    return turns

@@ -1,0 +1,193 @@
+import json
+
+import pytest
+
+from climber.analysis.case_tools.drafts import draft_run
+from climber.config import load_config
+from climber.domain.case_file import load_cases
+from climber.domain.messages import to_messages
+from climber.domain.run import Run, Step
+from climber.graders import cluster_check, tool_calls
+from tests.analysis.rules.shop import order, orders
+from tests.analysis.runs import Project, call, run
+from tests.commands import cli
+
+REFUSED = call("refund", "Error: no such order", order="wrong")
+
+
+def talk(number, *calls, **fields):
+    """Three turns, of which the first and the last are those of every other conversation."""
+    steps = [
+        Step("system", output="The policy."),
+        Step("user", output="Hello"),
+        Step("model", output="Which order?"),
+        Step("user", output=f"The private order number {number}"),
+        Step("model"),
+        call("get_order", order=f"A{number}"),
+        Step("model", output="Shall I refund it?"),
+        Step("user", output="Yes, please"),
+        Step("model"),
+        *(calls or [REFUSED, call("refund", order=f"A{number}", note="a b c d e f g h")]),
+        Step("model", output="Done."),
+        Step("user", output="Bye"),
+    ]
+    fields = {"run_id": f"t{number}", "outcome": "pass", "input": "Hello"} | fields
+    return Run(format="plain", steps=steps, **fields)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    (tmp_path / "climber.toml").write_bytes(b'# Ours\r\n[grader]  # calls\r\nkind = "tool_calls"\r\n')
+    return Project(tmp_path)
+
+
+def draft(desk, *args, code=0):
+    done = cli(desk.folder, "cases", "draft", *args, code=code)
+    return done.json or done.output
+
+
+def accept(desk, code=0):
+    return cli(desk.folder, "cases", "accept", "--json", code=code)
+
+
+def written(desk):
+    return {row["run_id"]: row for row in json.loads((desk.folder / ".climber/drafts.json").read_text())}
+
+
+def withheld(desk):
+    return {run_id for (run_id,) in desk.sql("SELECT run_id FROM runs WHERE split = 'holdout'")}
+
+
+def test_a_run_keeps_its_conversation_and_passes_its_own_case(desk):
+    desk.add([passed := talk(1)])
+    [row] = draft_run(load_config(desk.folder), "t1").drafts
+    said = [message["content"] for message in row["input"]["recorded_conversation"]]
+    assert said == [
+        *("Hello", "Which order?", "The private order number 1"),
+        *("Shall I refund it?", "Yes, please", "Done."),
+    ]
+    assert (row["expected"], row["split"]) == ([{"name": "refund", "arguments": {"order": "A1"}}], "dev")
+    assert draft_run(load_config(desk.folder), "t1").known == 1
+
+    assert accept(desk).json["read_only"] == ["get_order"]
+    assert (desk.folder / "climber.toml").read_bytes() == (
+        b'# Ours\r\n[grader]  # calls\r\nread_only = ["get_order"]\r\nkind = "tool_calls"\r\n'
+    )
+    request = {"expected": row["expected"], "messages": to_messages(passed.steps), "output": "Done."}
+    read_only = load_config(desk.folder).settings.grader.read_only
+    assert tool_calls.grade(request | {"read_only": read_only}) == (1, "")
+
+
+def test_the_guess_is_shown_and_a_setting_overrules_it(desk):
+    desk.add([talk(1), talk(2)])
+    assert 'read_only = ["get_order"]' in draft(desk, "--run", "t1")
+    (desk.folder / "climber.toml").write_text('[grader]\nkind = "tool_calls"\nread_only = []\n')
+    assert "read_only" not in draft(desk, "--run", "t2", "--first-message")
+    assert [call["name"] for call in written(desk)["t2"]["expected"]] == ["get_order", "refund"]
+    assert written(desk)["t2"]["input"] == "Hello"
+
+
+def test_the_guess_is_not_set_where_it_would_change_another_case(desk):
+    text = json.dumps({"input": "Where is it?", "expected": [{"name": "get_order"}]})
+    (desk.folder / "cases.jsonl").write_text(text)
+    desk.add([talk(1)])
+    draft(desk, "--run", "t1")
+    assert "some cases expect a call to get_order" in accept(desk, code=2).output
+    assert (desk.folder / "cases.jsonl").read_text() == text
+
+
+def test_a_failed_run_expects_what_a_pass_of_its_task_did(desk):
+    wrong = call("cancel", order="A1")
+    desk.add([talk(1, case_id="k"), talk(2, wrong, case_id="k", outcome="fail"), talk(3, outcome="unknown")])
+    assert 'Fill in "expected" in 1 draft' in draft(desk, "--sample", 3)
+    rows = written(desk)
+    assert rows["t2"]["expected"] == rows["t1"]["expected"] != rows["t3"]["expected"] is None
+
+
+def test_unseen_runs_fill_the_holdout_and_are_withheld_with_their_sessions(desk):
+    desk.add(talk(n, session_id=f"s{n // 2}") for n in range(24))
+    text, document = draft(desk, "--sample", 6), draft(desk, "--sample", 6, "--json")
+    assert document["sides"] == {"dev": 8, "holdout": 4}
+    held = [row for row in written(desk).values() if row["split"] == "holdout"]
+    for row in held:
+        number = row["run_id"][1:]
+        assert f'number {number}"' not in text + json.dumps(document)
+        assert f'"A{number}"' not in text + json.dumps(document)
+    assert len(accept(desk).json["holdout"]) == 4
+
+    sessions = {int(row["run_id"][1:]) // 2 for row in held}
+    assert withheld(desk) == {f"t{n}" for n in range(24) if n // 2 in sessions}
+    desk.analyze([talk(99, session_id=f"s{min(sessions)}"), talk(100)])
+    assert withheld(desk) - {f"t{n}" for n in range(24)} == {"t99"}
+    assert draft(desk, "--sample", 50, "--json")["sides"] == {"dev": 17, "holdout": 4}
+    assert draft(desk, "--sample", 50, "--json")["drafts"] == []
+
+
+def test_a_session_stays_on_one_side(desk):
+    desk.add(talk(n, session_id=f"s{n // 3}") for n in range(18))
+    draft(desk, "--sample", 18)
+    accept(desk)
+    cases = load_cases(desk.folder / "cases.jsonl")
+    assert len(cases) == 18
+    assert sorted(split for _, split in {(c.group, c.split) for c in cases}) == ["dev"] * 4 + ["holdout"] * 2
+
+
+def test_what_analysis_has_seen_stays_dev(desk):
+    desk.analyze([talk(1, session_id="s"), talk(2, case_id="k"), run(input="Same words", outcome="pass")])
+    again = run(call("refund"), input="same  WORDS", outcome="pass")
+    desk.add([talk(3, session_id="s"), talk(4, case_id="k"), again, talk(5)])
+    result = draft(desk, "--sample", 9, "--split", "holdout", "--json")
+    assert ([row["run_id"] for row in result["drafts"]], result["other_side"]) == (["t5"], 6)
+    assert "A night needs 3 holdout cases" in draft(desk, "--sample", 9)
+
+    desk.analyze()
+    result = accept(desk, code=3).json
+    assert (len(result["accepted"]), result["holdout"]) == (5, [])
+    assert "only a run that no analysis has seen" in result["rejected"][0]
+
+
+def test_a_holdout_run_is_withheld_though_its_draft_was_reworded(desk):
+    desk.add([run(call("refund"), run_id="one", input="My card is 1234", outcome="pass")])
+    draft(desk, "--run", "on", "--split", "holdout")
+    rows = [row | {"input": "My card is hidden"} for row in written(desk).values()]
+    (desk.folder / ".climber/drafts.json").write_text(json.dumps(rows))
+    accept(desk)
+    assert withheld(desk) == {"one"}
+
+
+def test_a_failure_with_no_answer_gets_its_clusters_rule(desk):
+    [cluster] = desk.analyze(orders(80, "mode"))
+    rows = draft(desk, cluster.id, "--limit", 2, "--json")["drafts"]
+    assert [row["expected"]["cluster_check"]["words"] for row in rows] == [
+        ['Call pay with mode set to "debit".']
+    ] * 2
+    assert len(accept(desk).json["accepted"]) == 2
+
+    def grade(one):
+        expected = load_cases(desk.folder / "cases.jsonl")[0].expected
+        return cluster_check.grade({"expected": expected, "messages": to_messages(one.steps)}, None, 1)
+
+    assert grade(order(7)) == (1, "")
+    assert grade(order(7, "mode")) == (0, 'It broke this rule: Call pay with mode set to "debit".')
+    assert grade(order(7, "stop"))[1].startswith("It never reached")
+
+
+def test_a_passing_answer_is_expected_again(desk):
+    (desk.folder / "climber.toml").write_text('[grader]\nkind = "exact"\n')
+    desk.add([run(run_id="one", input="Lost card", output="block_card", outcome="pass")])
+    assert draft(desk, "--run", "one", "--json")["drafts"][0]["expected"] == "block_card"
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "Say what to draft from"),
+        (["c1", "--sample", 1], "Say what to draft from"),
+        (["--run", "t"], "Several runs have"),
+        (["--run", "x'"], "No run has"),
+        (["--sample", 1, "--agent", "other"], 'has the agent "other"'),
+    ],
+)
+def test_wrong_usage(desk, args, message):
+    desk.add([talk(1), talk(2)])
+    assert message in draft(desk, *args, code=2)
