@@ -11,19 +11,13 @@ from functools import partial
 from pathlib import PurePosixPath
 from xml.parsers import expat
 
-import tree_sitter
-import tree_sitter_typescript
 import yaml
 
 from climber.util.encoding import decode
+from climber.util.scripts import SCRIPT_GRAMMARS, script_tree
 from climber.util.text import Json
 
 FRONT_MATTER = re.compile(r"\A---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
-# TypeScript's grammar with JSX reads JavaScript too. Without JSX it also reads casts such as <T>value.
-SCRIPT_GRAMMARS = {
-    **dict.fromkeys((".js", ".mjs", ".cjs", ".jsx", ".tsx"), tree_sitter_typescript.language_tsx),
-    **dict.fromkeys((".ts", ".mts", ".cts"), tree_sitter_typescript.language_typescript),
-}
 
 
 class _RepeatedKeyError(ValueError):
@@ -47,12 +41,6 @@ def new_problem(path: str, before: bytes | None, after: bytes) -> str | None:
     earlier = None if before is None else _error(path, before)
     worse = isinstance(earlier, _RepeatedKeyError) and not isinstance(error, _RepeatedKeyError)
     return _explain(path, error) if earlier is None or worse else None
-
-
-def script_tree(suffix: str, text: str) -> tree_sitter.Node:
-    """JavaScript or TypeScript, with positions in bytes of UTF-8. What cannot be read becomes error nodes."""
-    language = tree_sitter.Language(SCRIPT_GRAMMARS[suffix]())
-    return tree_sitter.Parser(language).parse(text.encode()).root_node
 
 
 def _error(path: str, data: bytes) -> Exception | None:

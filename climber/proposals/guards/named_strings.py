@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from climber.proposals.syntax import SCRIPT_GRAMMARS, script_tree
+from climber.util.scripts import SCRIPT_GRAMMARS, script_tree, written
 
 # Calls whose first argument is the text. Of any other call, only the string that it is a method of counts.
 _WRAPPERS = {"dedent", "cleandoc", "stripIndent", "Template", "from_template", "fromTemplate", "join", "_"}
@@ -117,12 +117,12 @@ def _in_script(suffix: str, text: str) -> Iterator[NamedString]:
     names: dict[int, str] = {}
     for node, scope in waiting:
         key = node.child_by_field_name("key") or node.child_by_field_name("name")
-        name = scope + _written(key).strip("\"'")
+        name = scope + written(key).strip("\"'")
         if key and (value := node.child_by_field_name("value")):
             names |= {literal.id: name for literal in _script_literals(value)}
         if node.is_named and node.type in ("string", "template_string"):
             start, end = (len(data[:at].decode()) for at in (node.start_byte, node.end_byte))
-            code = (_written(part) for part in node.children if part.type == "template_substitution")
+            code = (written(part) for part in node.children if part.type == "template_substitution")
             yield NamedString(names.get(node.id, ""), start, end, frozenset(code))
         else:
             waiting += [(child, f"{name}." if key else scope) for child in node.named_children]
@@ -134,7 +134,7 @@ def _script_literals(node: Node | None) -> list[Node]:
             return []
         case "string" | "template_string":
             return [node]
-        case "binary_expression" if _written(node.child_by_field_name("operator")) != "+":
+        case "binary_expression" if written(node.child_by_field_name("operator")) != "+":
             return []
         case "binary_expression" | "array" | "parenthesized_expression" | "as_expression":
             return [literal for part in node.named_children for literal in _script_literals(part)]
@@ -144,10 +144,6 @@ def _script_literals(node: Node | None) -> list[Node]:
                 return own
             if given and given.type == "template_string":
                 return [given]
-            if given and given.named_children and _written(callee).rpartition(".")[2] in _WRAPPERS:
+            if given and given.named_children and written(callee).rpartition(".")[2] in _WRAPPERS:
                 return _script_literals(given.named_children[0])
     return []
-
-
-def _written(node: Node | None) -> str:
-    return node.text.decode() if node and node.text else ""

@@ -11,10 +11,11 @@ from climber.config import BacktestSettings, split_editable
 from climber.domain.run import Run
 from climber.evaluation.backtest.requests import tools
 from climber.evaluation.backtest.requests.conversation import Shown, shown_before
+from climber.evaluation.backtest.requests.data_files import FileContents
 from climber.evaluation.backtest.requests.locating import Age, Locator, Source, Where
 from climber.evaluation.backtest.requests.reasons import RebuildError
 from climber.evaluation.backtest.requests.templates import Hole, Values, fill, readings
-from climber.evaluation.backtest.requests.texts import Contents, contents_of, counterparts
+from climber.evaluation.backtest.requests.texts import contents_of, counterparts
 from climber.evaluation.backtest.requests.tools import Definition
 from climber.models.protocol import Message, Request, ToolSpec
 from climber.util.text import as_text, digest
@@ -36,8 +37,8 @@ class Provenance:
 class Prompts:
     """One version's files, read once."""
 
-    def __init__(self, files: Files, base: Mapping[str, Contents]) -> None:
-        self.contents: dict[str, Contents] = {}
+    def __init__(self, files: Files, base: Mapping[str, FileContents]) -> None:
+        self.contents: dict[str, FileContents] = {}
         self.problems: dict[str, str] = {}
         for path, source in files.items():
             try:
@@ -47,10 +48,10 @@ class Prompts:
         self.paired = cache(lambda path: counterparts(base[path].texts, self.of(path).texts))
         self.tools: dict[str, tuple[ToolSpec, ...]] = {}  # by what a run recorded
 
-    def of(self, path: str) -> Contents:
+    def of(self, path: str) -> FileContents:
         if path in self.problems:
             raise RebuildError(self.problems[path])
-        return self.contents.get(path) or Contents()
+        return self.contents.get(path) or FileContents()
 
     def value(self, source: Source) -> str:
         return self.paired(source.path)[source.number] or ""
@@ -212,12 +213,12 @@ def _has_placeholder(node: object) -> bool:
     )
 
 
-def _parsing(path: str, sources: Iterable[str]) -> Iterator[Contents]:
+def _parsing(path: str, sources: Iterable[str]) -> Iterator[FileContents]:
     for source in sources:
         yield from Prompts({path: source}, {}).contents.values()
 
 
-def _sources(path: str, known: list[Contents]) -> Iterator[Source]:
+def _sources(path: str, known: list[FileContents]) -> Iterator[Source]:
     now = known[0]
     before = [counterparts(now.texts, one.texts) for one in known[1:]]
     seen: Counter[tuple[object, ...]] = Counter()

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple
 
+from climber.evaluation.backtest.requests.close_matching import close_search
+from climber.evaluation.backtest.requests.data_files import SEPARATORS, FileText
 from climber.evaluation.backtest.requests.matching import Match, Recorded, search
 from climber.evaluation.backtest.requests.reasons import RebuildError
 from climber.evaluation.backtest.requests.templates import Hole, Reading, Template, fill, readings
-from climber.evaluation.backtest.requests.texts import Text
 
 Where = Literal["system", "description", "user", "result"]
 Age = Literal["current", "older", "close"]  # the base's text, one from git's history, or one much like either
@@ -31,7 +33,7 @@ class Source:
 
     path: str
     number: int  # among those of its file
-    text: Text
+    text: FileText
     older: tuple[str, ...]  # what it was before, newest first
     is_prose: bool
 
@@ -47,6 +49,7 @@ class Source:
 class _Pattern(NamedTuple):
     value: str
     reading: Reading
+    template: Template
     core: Template  # without a placeholder at either end, whose extent only its neighbours can tell
     first: str | None
     last: str | None
@@ -58,7 +61,7 @@ def _pattern(value: str, template: Template, reading: Reading) -> _Pattern:
     last = template[-1].name if len(template) > 1 and isinstance(template[-1], Hole) else None
     core = template[first is not None : len(template) - (last is not None)]
     lines = (line.strip() for node in core if isinstance(node, str) for line in node.split("\n"))
-    return _Pattern(value, reading, core, first, last, max(lines, key=len, default=""))
+    return _Pattern(value, reading, template, core, first, last, max(lines, key=len, default=""))
 
 
 class Occurrence(NamedTuple):
@@ -148,7 +151,23 @@ def _best(source: Source, recorded: Recorded, where: Where) -> Occurrence | None
         match = search(pattern.core, recorded) if pattern.probe in recorded.tidy else None
         if match and _is_enough(match, pattern, recorded, where):
             best = best if best and best.match.weight >= match.weight else Occurrence(source, pattern, match)
-    return best
+    may_differ = where != "result" and source.text.form not in ("file", *SEPARATORS)
+    return best or (_closest(source, recorded) if may_differ else None)
+
+
+def _closest(source: Source, recorded: Recorded) -> Occurrence | None:
+    for _, patterns in groupby(source.patterns, lambda pattern: pattern.value):
+        found = [(*close, one) for one in patterns if (close := close_search(one.template, recorded))]
+        if found:
+            # Readings that differ only in spacing find the same words.
+            _, match, pattern = max(found, key=lambda one: (one[0], _lines_kept(one[2], recorded)))
+            return Occurrence(source, pattern, match)
+    return None
+
+
+def _lines_kept(pattern: _Pattern, recorded: Recorded) -> int:
+    lines = (line for node in pattern.template if isinstance(node, str) for line in node.split("\n")[1:])
+    return sum(f"\n{line.rstrip()}" in recorded.tidy for line in lines)
 
 
 def _is_enough(match: Match, pattern: _Pattern, recorded: Recorded, where: Where) -> bool:

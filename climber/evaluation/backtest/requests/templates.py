@@ -40,6 +40,15 @@ class Values:
     conditions: dict[str, list[bool]] = field(default_factory=dict)
     loops: dict[str, list[list["Values"]]] = field(default_factory=dict)
 
+    def extend(self, other: "Values") -> None:
+        for kind, named in vars(other).items():
+            for name, given in named.items():
+                vars(self)[kind].setdefault(name, []).extend(given)
+
+
+def is_computed(text: str) -> bool:
+    return "\ue000" in text
+
 
 def computed(expression: str) -> str:
     """Stands in a string of source code for a part that the language itself fills, as in an f-string."""

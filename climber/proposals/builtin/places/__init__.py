@@ -22,6 +22,7 @@ from climber.proposals.guards.named_strings import named_strings
 from climber.proposals.guards.paths import editable_names
 from climber.proposals.guards.quotes import phrase, unescaped, words
 from climber.util.encoding import DecodedFile, decode
+from climber.util.scripts import SCRIPT_GRAMMARS
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -166,7 +167,7 @@ def _places(path: str, text: str) -> Iterable[Place]:
         return places_in(_DATA[suffix](text), stem)
     if suffix == ".py":
         return python_places(text)
-    if suffix in syntax.SCRIPT_GRAMMARS:
+    if suffix in SCRIPT_GRAMMARS:
         return script_places(text, suffix, stem)
     if is_prose(path) and stem and not _NOT_PROMPTS.fullmatch(stem) and not text.startswith("#!"):
         return prose_places(text, stem, str(file.parent))

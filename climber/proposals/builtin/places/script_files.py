@@ -6,7 +6,7 @@ from tree_sitter import Node as Syntax
 
 from climber.proposals.builtin.places.literals import string_slot
 from climber.proposals.builtin.places.tree import MappingNode, Node, Place, Slot, places_in
-from climber.proposals.syntax import script_tree
+from climber.util.scripts import script_tree, written
 
 _AROUND = {"parenthesized_expression", "as_expression", "satisfies_expression", "await_expression"}
 _WRAPPERS = {"dedent", "stripIndent", "fromTemplate"}
@@ -55,7 +55,7 @@ class _ScriptReader:
             case "string" | "template_string":
                 return self._string(node)
             case "identifier" | "shorthand_property_identifier" if hops:
-                slot = self._node(self._constants.get(_written(node)), hops - 1)
+                slot = self._node(self._constants.get(written(node)), hops - 1)
                 return slot if isinstance(slot, Slot) else None
             case "binary_expression" if _name(node, "operator") == "+":
                 return self._field(node, "right", hops) or self._field(node, "left", hops)
@@ -71,7 +71,7 @@ class _ScriptReader:
 
     def _member(self, node: Syntax, hops: int) -> tuple[str, Node]:
         if node.type == "shorthand_property_identifier":
-            return _written(node), self._node(node, hops)
+            return written(node), self._node(node, hops)
         return _name(node, "key") or _name(node), self._field(node, "value", hops)
 
     def _call(self, node: Syntax, hops: int) -> Node:
@@ -99,7 +99,7 @@ class _ScriptReader:
     def _string(self, node: Syntax, *, raw: bool = False) -> Slot:
         start, end = (len(self._data[:at].decode()) for at in (node.start_byte, node.end_byte))
         value = "".join(
-            "_" if part.type == "template_substitution" else _written(part) for part in _parts(node)
+            "_" if part.type == "template_substitution" else written(part) for part in _parts(node)
         )
         return string_slot(self._text, value, (start + 1, end - 1), self._text[start], raw=raw)
 
@@ -108,16 +108,12 @@ def _parts(node: Syntax) -> list[Syntax]:
     return [child for child in node.named_children if child.type != "comment"]
 
 
-def _written(node: Syntax | None) -> str:
-    return node.text.decode() if node and node.text else ""
-
-
 def _name(node: Syntax, field: str = "name") -> str:
     """A key without its quotes, or the last part of a dotted name."""
     named = node.child_by_field_name(field)
     if named and named.type == "member_expression":
         named = named.child_by_field_name("property")
-    return _written(named).strip("\"'")
+    return written(named).strip("\"'")
 
 
 def _function_around(node: Syntax | None) -> str:
