@@ -13,6 +13,13 @@ StepKind = Literal["system", "user", "model", "tool", "grade", "history"]
 _FAILED = "error"
 
 
+class Shown(msgspec.Struct, omit_defaults=True):
+    """What one model call was sent. None stands for the usual: every earlier step, or every tool."""
+
+    steps: list[int] | None = None  # positions, in the request's order
+    tools: list[str] | None = None
+
+
 class Step(msgspec.Struct, gc=False):
     """One message, model call, tool call or grade. Its position is its index in `Run.steps`.
 
@@ -38,6 +45,7 @@ class Step(msgspec.Struct, gc=False):
     cost_usd: float | None = None
     agent: str | None = None  # whose reply or call it is
     original_kind: StepKind | None = None  # what a step of history was
+    shown: str | None = None  # a `Shown` as JSON, for a reply whose trace holds its request
 
     def as_history(self) -> "Step":
         """Without its tokens, times and error, which count where it ran. A failure shows in `stop_reason`."""

@@ -46,7 +46,7 @@ class ToolSpec(msgspec.Struct, frozen=True):
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True):
-    role: Literal["user", "assistant", "tool"]
+    role: Literal["user", "assistant", "tool", "system"]  # the last for instructions in mid-conversation
     text: str
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None

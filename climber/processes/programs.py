@@ -19,10 +19,11 @@ from climber.processes.replies import find_reply, is_provider_trouble, plain_tex
 from climber.util.nesting import TOO_DEEP, is_too_deep
 from climber.util.text import Json, as_text
 
-Role = Literal["agent", "grader"]
+Role = Literal["agent", "grader", "render"]
 Wrap = Callable[[list[str], Path], list[str]]
 
 ROLLOUT_ENV = {"CLIMBER_ROLLOUT": "1"}
+_REPLY_KEYS = {"agent": "output", "grader": "score", "render": "system"}
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 _GRACE = 1.0  # seconds for a persistent process to leave once its input has ended
 MOST_LEAVING = 16  # processes that were asked to leave, and have yet to be waited for
@@ -53,7 +54,7 @@ class Runner:
     ) -> None:
         self.command = command_line(role, program, root)
         self._role, self._program, self._children, self._most_idle = role, program, children, most_idle
-        self._keys = ["output" if role == "agent" else "score"]
+        self._keys = [_REPLY_KEYS[role]]
         self._wrap: Wrap = wrap or (lambda command, _: command)
         self._variables: Callable[[Path], dict[str, str]] = lambda folder: ROLLOUT_ENV | variables(folder)
         self._idle: list[tuple[Path, Child]] = []

@@ -16,6 +16,7 @@ from climber.util.masking import Masker
 
 # The case id stays, since it is what keeps a run of a holdout case out of sight.
 _NEVER_MASKED = {"run_id", "format", "origin", "outcome", "own_outcome", "kind", "original_kind", "case_id"}
+_NEVER_MASKED |= {"shown"}  # positions, and the names of tools
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class ConversationEntry:
     is_cut: bool = False  # its span holds only the beginning of it
     is_history: bool = False  # it is of a turn before this trace's
     during: Operation | None = None  # the span that was being read when it first showed
+    sent: list["ConversationEntry"] = field(default_factory=list)  # what a reply's request held, if whole
 
 
 class Conversation:
@@ -39,6 +40,7 @@ class Conversation:
         self._earlier_turns = 0
         self._question: tuple[str, str] | None = None  # what the user said to begin this trace's turn
         self._in_history = False
+        self._heard: list[ConversationEntry] = []  # in the latest request
         self.reading: Operation | None = None
 
     def hear(self, history: list[ChatMessage]) -> None:
@@ -48,7 +50,7 @@ class Conversation:
         last_reply = max((n for n, message in enumerate(history) if message.role == "model"), default=-1)
         reply: ConversationEntry | None = None
         moved_on = False
-        turn = self._start_of_turn(history)
+        turn, heard = self._start_of_turn(history), []
         for number, message in enumerate(history):
             self._in_history = number < turn
             if message.is_cut and not self._is_news(message):
@@ -56,6 +58,7 @@ class Conversation:
             if message.role == "model":
                 reply, calls, first_time = self._hear_reply(message, seen, reply)
                 waiting += zip(message.calls, calls, strict=True)
+                heard += [reply, *calls] if reply and message.text else calls
                 # History may have been trimmed, so counting would miss a user who says "yes" again.
                 moved_on = first_time and number == last_reply
             else:
@@ -65,8 +68,10 @@ class Conversation:
             if message.role in ("system", "user") and message.text:
                 known = _nth(self._said.get(key := _text_key(message.role, message.text)), key, seen)
                 if known is None or (moved_on and message.role == "user"):
-                    self._add(ConversationEntry(Step(message.role, output=message.text)))
+                    known = self._add(ConversationEntry(Step(message.role, output=message.text)))
+                heard.append(known)
         self._in_history = False
+        self._heard = [] if any(message.is_cut for message in history) else heard
 
     def _start_of_turn(self, history: list[ChatMessage]) -> int:
         """Where this trace's own turn begins in a request. What comes before, an earlier trace recorded."""
@@ -104,7 +109,7 @@ class Conversation:
         step.input_tokens, step.output_tokens = span.input_tokens, span.output_tokens
         step.cached_tokens, step.cost_usd = span.cached_tokens, span.cost_usd
         step.agent = next((message.agent for message in messages if message.agent), None)
-        self._reply = reply = self._add(ConversationEntry(step, span=span))
+        self._reply = reply = self._add(ConversationEntry(step, span=span, sent=self._heard))
         for message in messages:
             reply.is_cut |= message.is_cut
             if message.text and message.text != said:

@@ -11,6 +11,7 @@ from climber.domain.messages.records import ChatMessage
 from climber.domain.run import Step
 from climber.ingest.spans.conversation import Conversation, ConversationEntry
 from climber.ingest.spans.operation import Operation
+from climber.ingest.spans.shown import note_requests, tool_names
 from climber.ingest.spans.speakers import Speakers
 from climber.ingest.spans.trace import Trace, covers, interval
 
@@ -27,16 +28,22 @@ def trace_steps(trace: Trace) -> TraceSteps:
         inside[caller.id if caller else None].append(operation)
     steps: list[Step] = []
     speakers, outermost = Speakers(trace), _converse(trace, inside[None])
+    conversations, positions = [outermost], dict[ConversationEntry, int]()
     # A stack, not recursion: sub-agents may nest to any depth.
     pending: list[tuple[ConversationEntry, int | None]] = [(entry, None) for entry in reversed(outermost)]
     while pending:
         entry, entry_parent = pending.pop()
+        positions |= {one: at for at, one in enumerate((entry, *entry.calls), len(steps))}
         placed = list(_place(entry, entry_parent, steps, speakers))
         for span, position in reversed(placed):
             # What else runs inside a tool, such as a retriever, is no conversation.
             nested = inside.pop(span.id, [])
             if any(operation.kind in ("model", "tool", "agent") for operation in nested):
-                pending += [(e, position) for e in reversed(_converse(trace, nested))]
+                conversations.append(_converse(trace, nested))
+                pending += [(e, position) for e in reversed(conversations[-1])]
+    all_tools = {name for operation in trace.operations for name in tool_names(operation)}
+    for conversation in conversations:
+        note_requests(conversation, positions, steps, all_tools)
     return TraceSteps(steps, [e.step for e in outermost if e.step.kind == "model" and not e.is_history])
 
 

@@ -1,20 +1,24 @@
-"""What the model had been shown before one of its replies, and that reply, from a run's steps."""
+"""What the model had been sent before one of its replies, and that reply, from a run's steps."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from climber.domain.run import Run, Step
+import msgspec
+
+from climber.domain.run import Run, Shown, Step
 from climber.domain.speakers import is_handoff
 from climber.evaluation.backtest.requests.reasons import RebuildError
+from climber.evaluation.backtest.requests.tools import ToolFields, recorded_tools
 from climber.models.protocol import Message, Reply, ToolCall
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # what both Anthropic and OpenAI accept
 
 
-class Shown(NamedTuple):
+class RecordedRequest(NamedTuple):
     system: list[str]
     messages: list[Message]
+    tools: dict[str, ToolFields]
 
 
 def reply_position(run: Run, position: int) -> int | None:
@@ -22,16 +26,13 @@ def reply_position(run: Run, position: int) -> int | None:
     steps = run.steps
     if not 0 <= position < len(steps) or steps[position].kind not in ("model", "tool"):
         return None
-    return position if steps[position].kind == "model" else _turn_of(steps, position)
+    return _turn_of(steps, position)
 
 
 def reply_positions(run: Run) -> list[int]:
     """Every step at which the model could be asked again. A call that failed has no reply to compare with."""
-    found = {reply_position(run, at) for at, step in enumerate(run.steps) if step.kind == "tool"}
-    found |= {
-        at for at, step in enumerate(run.steps) if step.kind == "model" and step.output and not step.is_error
-    }
-    return sorted(at for at in found if at is not None)
+    spoken = (at for at, step in enumerate(run.steps) if step.kind == "tool" or _is_said(step))
+    return sorted({_turn_of(run.steps, at) for at in spoken})
 
 
 def call_positions(run: Run, position: int) -> list[int]:
@@ -46,59 +47,70 @@ def recorded_reply(run: Run, position: int) -> Reply:
     return Reply((step.output or "") if step.kind == "model" else "", calls)
 
 
-def shown_before(run: Run, position: int) -> Shown:
+def recorded_request(run: Run, position: int) -> RecordedRequest:
     """Each call is followed by its result. Ids are those recorded, unless a provider would refuse them."""
-    steps = [step.original() for step in run.steps[: position + 1]]
-    threads = _threads(steps)
-    own = [at for at in range(position) if threads[at] == threads[position] and steps[at].kind != "grade"]
+    steps = [step.original() for step in run.steps]
+    shown = msgspec.json.decode(noted, type=Shown) if (noted := steps[position].shown) else Shown()
+    sent = _in_sight(steps, position) if shown.steps is None else shown.steps
+    # Instructions that come before the first reply are the system prompt, even after the user's first words.
+    first_reply = next((n for n, at in enumerate(sent) if steps[at].kind in ("model", "tool")), len(sent))
+    system = [at for at in sent[:first_reply] if steps[at].kind == "system"]
     turns: dict[int, list[int]] = {}
-    for at in own:
-        turns.setdefault(_turn_of(steps, at) if steps[at].kind == "tool" else at, []).append(at)
-    system = _system(steps, own, position)
+    for at in (at for at in sent if at not in system):
+        turns.setdefault(_turn_of(steps, at), []).append(at)
     messages: list[Message] = []
     ids: set[str] = set()
     for start, members in turns.items():
         step = steps[start]
         calls = {at: _call(steps[at], at, ids) for at in members if steps[at].kind == "tool"}
-        if step.kind == "user" or (step.kind == "system" and start not in system.instructions):
-            messages.append(Message("user", step.output or ""))
-        elif step.kind != "system" and (calls or (step.output and not step.is_error)):
-            text = step.output if step.kind == "model" else None
+        text = step.output if start in members and _is_said(step) else None
+        if step.kind in ("user", "system"):
+            messages.append(Message("user" if step.kind == "user" else "system", step.output or ""))
+        elif calls or text:
             messages.append(Message("assistant", text or "", tuple(calls.values())))
             messages += [_result(steps[at], call) for at, call in calls.items()]
     if not messages:
         raise RebuildError("the trace does not hold the messages that the model was sent.")
-    return Shown([steps[at].output or "" for at in system.current], messages)
+    tools = recorded_tools(run.tools)
+    offered = tools if shown.tools is None else {name: tools[name] for name in shown.tools if name in tools}
+    return RecordedRequest([steps[at].output or "" for at in system], messages, offered)
+
+
+def _is_said(step: Step) -> bool:
+    return step.kind == "model" and bool(step.output) and not step.is_error
 
 
 def _turn_of(steps: Sequence[Step], position: int) -> int:
-    """A call that no recorded reply made stands for that reply itself."""
+    """The reply that made a call. A call that no recorded reply made stands for that reply itself."""
     parent = steps[position].parent
-    is_reply = parent is not None and 0 <= parent < position and steps[parent].original().kind == "model"
-    return parent if parent is not None and is_reply else position
+    if steps[position].kind != "tool" or parent is None or not 0 <= parent < position:
+        return position
+    return parent if steps[parent].kind == "model" else position
 
 
-def _threads(steps: list[Step]) -> list[tuple[int, str | None] | None]:
-    """For each step, the tool call inside which it ran. Nothing outside that call saw it."""
-    threads: list[tuple[int, str | None] | None] = []
-    for at, step in enumerate(steps):
+def _in_sight(steps: list[Step], position: int) -> list[int]:
+    """The earlier steps of the same conversation. An agent that took it over has its own instructions."""
+    threads: list[int | None] = []  # for each step, the tool call inside which it ran
+    for at, step in enumerate(steps[: position + 1]):
         if step.parent is None or not 0 <= step.parent < at:
             threads.append(None)
-        elif steps[step.parent].kind == "tool" and not is_handoff(steps[step.parent]):
-            threads.append((step.parent, None))
         else:
-            threads.append(threads[step.parent])
-    return threads
-
-
-class _SystemSteps(NamedTuple):
-    current: list[int]
-    instructions: set[int]  # those, and the ones that they replaced
-
-
-def _system(steps: list[Step], own: list[int], position: int) -> _SystemSteps:
-    current = [at for at in own if steps[at].kind == "system"]
-    return _SystemSteps(current, set(current))
+            is_inside = steps[step.parent].kind == "tool" and not is_handoff(steps[step.parent])
+            threads.append(step.parent if is_inside else threads[step.parent])
+    own = [at for at in range(position + 1) if threads[at] == threads[position] and steps[at].kind != "grade"]
+    instructions: dict[str | None, list[int]] = {}  # the system messages before each agent's first reply
+    waiting: list[int] = []
+    for at in own:
+        if steps[at].kind == "system":
+            waiting.append(at)
+        elif steps[at].kind == "model" or at == position:
+            if waiting and not (instructions and steps[at].agent is None):
+                instructions.setdefault(steps[at].agent, waiting)
+            waiting = []
+    if len(instructions) < 2:
+        return own[:-1]
+    current = instructions.get(steps[position].agent) or next(reversed(instructions.values()))
+    return [*current, *(at for at in own[:-1] if not any(at in each for each in instructions.values()))]
 
 
 def _call(step: Step, position: int, taken: set[str]) -> ToolCall:

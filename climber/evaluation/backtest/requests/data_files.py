@@ -31,22 +31,24 @@ class FileContents:
     is_prose: bool = False
 
 
-class Code(NamedTuple):
+class Opaque(NamedTuple):
     """An expression whose value only running it would tell, with the literals inside it."""
 
     parts: list[Json]
 
 
-class _Loader(yaml.SafeLoader):
+class _TaggedLoader(yaml.SafeLoader):
     """Reads an application's own tags as plain text."""
 
 
 def _yaml(text: str) -> Json:
-    documents = list(yaml.load_all(text, _Loader))
+    documents = list(yaml.load_all(text, _TaggedLoader))
     return documents[0] if len(documents) == 1 else documents
 
 
-_Loader.add_multi_constructor("!", lambda _, __, node: node.value if isinstance(node.value, str) else None)
+_TaggedLoader.add_multi_constructor(
+    "!", lambda _, __, node: node.value if isinstance(node.value, str) else None
+)
 LOADERS: dict[str, Callable[[str], Json]] = {
     ".json": json.loads,
     ".jsonl": lambda text: [json.loads(line) for line in text.split("\n") if line.strip()],
@@ -68,7 +70,7 @@ def data_contents(data: Json) -> FileContents:
             found.texts.append(FileText(names, value))
         elif isinstance(value, FileText):
             found.texts.append(value._replace(names=(*names, *value.names)))
-        elif isinstance(value, Code):
+        elif isinstance(value, Opaque):
             waiting += [(names, part) for part in value.parts]
         elif isinstance(value, list):
             waiting += [(names, item) for item in value]
@@ -100,7 +102,7 @@ def _definition(fields: dict[str, Json], name: str) -> dict[str, Json] | None:
 
 def _as_json(value: Json) -> Json:
     """YAML also has dates, and keys that are not text."""
-    if isinstance(value, Code) or (isinstance(value, str) and is_computed(value)):
+    if isinstance(value, Opaque) or (isinstance(value, str) and is_computed(value)):
         raise ValueError("code computes it")
     if isinstance(value, dict):
         return {str(key): _as_json(item) for key, item in value.items()}

@@ -12,7 +12,7 @@ from climber.evaluation.backtest.requests.close_matching import close_search
 from climber.evaluation.backtest.requests.data_files import SEPARATORS, FileText
 from climber.evaluation.backtest.requests.matching import Match, Recorded, search
 from climber.evaluation.backtest.requests.reasons import RebuildError
-from climber.evaluation.backtest.requests.templates import Hole, Reading, Template, fill, readings
+from climber.evaluation.backtest.requests.templates import Dialect, Hole, Template, dialects, fill
 
 Where = Literal["system", "description", "user", "result"]
 Age = Literal["current", "older", "close"]  # the base's text, one from git's history, or one much like either
@@ -28,7 +28,7 @@ _MIN_WEIGHT: dict[Where, tuple[int, int]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class BaseText:
     """One text of the base."""
 
     path: str
@@ -40,15 +40,15 @@ class Source:
     @cached_property
     def patterns(self) -> list["_Pattern"]:
         return [
-            _pattern(value, template, reading)
+            _pattern(value, template, dialect)
             for value in (self.text.value, *self.older)
-            for template, reading in readings(value).items()
+            for template, dialect in dialects(value).items()
         ]
 
 
 class _Pattern(NamedTuple):
     value: str
-    reading: Reading
+    dialect: Dialect
     template: Template
     core: Template  # without a placeholder at either end, whose extent only its neighbours can tell
     first: str | None
@@ -56,16 +56,16 @@ class _Pattern(NamedTuple):
     probe: str  # a line that any occurrence has
 
 
-def _pattern(value: str, template: Template, reading: Reading) -> _Pattern:
+def _pattern(value: str, template: Template, dialect: Dialect) -> _Pattern:
     first = template[0].name if template and isinstance(template[0], Hole) else None
     last = template[-1].name if len(template) > 1 and isinstance(template[-1], Hole) else None
     core = template[first is not None : len(template) - (last is not None)]
     lines = (line.strip() for node in core if isinstance(node, str) for line in node.split("\n"))
-    return _Pattern(value, reading, template, core, first, last, max(lines, key=len, default=""))
+    return _Pattern(value, dialect, template, core, first, last, max(lines, key=len, default=""))
 
 
 class Occurrence(NamedTuple):
-    source: Source
+    source: BaseText
     pattern: _Pattern
     match: Match
 
@@ -77,7 +77,7 @@ class Occurrence(NamedTuple):
 
 
 class Locator:
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[BaseText]) -> None:
         self._sources = sources
         # Runs share most of their prompts and descriptions, and each step repeats the earlier messages.
         self.locate = lru_cache(maxsize=2**14)(self._locate)
@@ -86,7 +86,7 @@ class Locator:
         self,
         text: str,
         where: Where,
-        version: Callable[[Source], str],
+        version: Callable[[BaseText], str],
         defaults: Mapping[str, str],
         about: tuple[str, ...] = (),
     ) -> str:
@@ -104,7 +104,7 @@ class Locator:
                 pieces.append(_around_holes(text, match, inner))
                 continue
             try:
-                template = pattern.reading.parse(value)
+                template = pattern.dialect.parse(value)
             except ValueError as error:
                 raise RebuildError(f"{source.path} cannot be filled, because {error}.") from error
             filled = fill(template, match.values, defaults, _line_ends(recorded, pattern.value), inner)
@@ -140,7 +140,7 @@ class Locator:
         return _with_edges(sorted(outer, key=lambda one: one.match.start), text)
 
 
-def _best(source: Source, recorded: Recorded, where: Where) -> Occurrence | None:
+def _best(source: BaseText, recorded: Recorded, where: Where) -> Occurrence | None:
     """An older text may hold all of today's, so the longest that fits is the one that was sent."""
     best: Occurrence | None = None
     if max(map(len, (source.text.value, *source.older))) < _MIN_WEIGHT[where][0]:
@@ -155,11 +155,11 @@ def _best(source: Source, recorded: Recorded, where: Where) -> Occurrence | None
     return best or (_closest(source, recorded) if may_differ else None)
 
 
-def _closest(source: Source, recorded: Recorded) -> Occurrence | None:
+def _closest(source: BaseText, recorded: Recorded) -> Occurrence | None:
     for _, patterns in groupby(source.patterns, lambda pattern: pattern.value):
         found = [(*close, one) for one in patterns if (close := close_search(one.template, recorded))]
         if found:
-            # Readings that differ only in spacing find the same words.
+            # Dialects that differ only in spacing find the same words.
             _, match, pattern = max(found, key=lambda one: (one[0], _lines_kept(one[2], recorded)))
             return Occurrence(source, pattern, match)
     return None

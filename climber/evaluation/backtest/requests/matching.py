@@ -16,7 +16,7 @@ from climber.evaluation.backtest.requests.templates import Hole, If, Template, V
 _LINE_END = re.compile(r"(?<![ \t\r])[ \t\r]++(?=\n)")
 _MAX_STEPS = 200_000  # for one match; a template that needs more has too little text of its own to go by
 
-Span = tuple[int, int]
+Extent = tuple[int, int]
 
 
 class Recorded:
@@ -42,7 +42,7 @@ class Match:
     start: int
     end: int
     values: Values
-    holes: tuple[Span, ...]
+    holes: tuple[Extent, ...]
     weight: int  # the characters of the template's own text that were found
     is_exact: bool = True
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import docstring_parser
 
-from climber.evaluation.backtest.requests.data_files import Code, FileText
+from climber.evaluation.backtest.requests.data_files import FileText, Opaque
 from climber.evaluation.backtest.requests.templates import computed
 from climber.util.text import Json
 
@@ -25,7 +25,7 @@ def python_data(source: str) -> Json:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(source)
         reader = _Reader(module)
-        return Code([reader.value(module, _HOPS), reader.inner])
+        return Opaque([reader.value(module, _HOPS), reader.inner])
     except (SyntaxError, RecursionError) as error:
         raise ValueError(str(error)) from error
 
@@ -39,7 +39,7 @@ class _Reader:
         )
         assigned = (node for node in module.body if isinstance(node, ast.Assign | ast.AnnAssign))
         self._constants = {name: node.value for node in assigned if bound[name := _target(node)] == 1}
-        self.inner = Code([])  # the literals inside expressions that fill a string
+        self.inner = Opaque([])  # the literals inside expressions that fill a string
 
     def value(self, node: ast.AST | None, hops: int) -> Json:
         match node:
@@ -66,17 +66,17 @@ class _Reader:
                 return self._call(node, hops)
             case ast.Assign() | ast.AnnAssign() | ast.AugAssign():
                 parts = (getattr(node, "annotation", None), node.value)
-                return {_target(node): Code([self.value(part, hops) for part in parts])}
+                return {_target(node): Opaque([self.value(part, hops) for part in parts])}
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 return {node.name: self._definition(node, hops)}
             case ast.arguments():
                 named = [*node.posonlyargs, *node.args]
                 defaults = [None] * (len(named) - len(node.defaults)) + node.defaults + node.kw_defaults
                 return [
-                    {one.arg: Code([self.value(one.annotation, hops), self.value(default, hops)])}
+                    {one.arg: Opaque([self.value(one.annotation, hops), self.value(default, hops)])}
                     for one, default in zip([*named, *node.kwonlyargs], defaults, strict=True)
                 ]
-        return Code([self.value(child, hops) for child in ast.iter_child_nodes(node)])
+        return Opaque([self.value(child, hops) for child in ast.iter_child_nodes(node)])
 
     def _piece(self, node: ast.expr, value: Json) -> str:
         if isinstance(value, str):
@@ -92,7 +92,7 @@ class _Reader:
         if isinstance(node.op, ast.Mod) and isinstance(left, str):
             self.inner.parts.append(right)
             return left
-        return Code([left, right])
+        return Opaque([left, right])
 
     def _call(self, node: ast.Call, hops: int) -> Json:
         function = node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", "")
@@ -110,12 +110,12 @@ class _Reader:
         if function in _FILLERS and isinstance(owner, str):
             self.inner.parts.extend([*given, named])
             return owner
-        return named if function == "dict" and not given else Code([owner, *given, named])
+        return named if function == "dict" and not given else Opaque([owner, *given, named])
 
-    def _definition(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, hops: int) -> Code:
+    def _definition(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, hops: int) -> Opaque:
         docstring = ast.get_docstring(node, clean=False)
         others = (child for child in ast.iter_child_nodes(node) if not (docstring and child is node.body[0]))
-        return Code([*_docstring_forms(docstring or ""), *(self.value(child, hops) for child in others)])
+        return Opaque([*_docstring_forms(docstring or ""), *(self.value(child, hops) for child in others)])
 
 
 def _docstring_forms(docstring: str) -> list[FileText]:

@@ -2,20 +2,26 @@
 
 import threading
 from collections.abc import Iterable
-from functools import lru_cache
 
 from climber.config import split_editable
 from climber.domain.candidate import File
 from climber.domain.run import Run
 from climber.errors import SetupError
-from climber.evaluation.backtest.requests.builder import Prompts, Provenance, RequestBuilder
-from climber.evaluation.backtest.requests.conversation import reply_position, reply_positions
+from climber.evaluation.backtest.requests.builder import Provenance, RequestBuilder
+from climber.evaluation.backtest.requests.conversation import (
+    recorded_request,
+    reply_position,
+    reply_positions,
+)
 from climber.evaluation.backtest.requests.reasons import RebuildError
+from climber.evaluation.backtest.requests.rendering import Renderer
+from climber.evaluation.backtest.requests.versions import VersionTexts
 from climber.models.protocol import Request
 from climber.repo import HarnessRepo, Snapshot
 from climber.util.encoding import decode
 from climber.util.text import listed
 
+_MAX_VERSIONS = 256  # that are kept ready
 _MAX_HISTORY = 30  # earlier versions of one file that are looked for in traces
 
 
@@ -36,6 +42,7 @@ class Rebuilder:
         if (settings := harness.config.settings.backtest) is None:
             raise SetupError('A backtest needs [backtest] model = "openai:NAME" or "anthropic:NAME".')
         self._harness, self._lock = harness, threading.RLock()
+        self._versions: dict[object, tuple[VersionTexts, str]] = {}
         self._named = [*(split_editable(entry)[0] for entry in settings.prompt), *settings.tools]
         base = self._files(harness.base)
         if missing := [path for path in self._named if path not in base]:
@@ -44,16 +51,25 @@ class Rebuilder:
                 "Commit it, or correct the path."
             )
         self._builder = RequestBuilder(settings, base, {path: self._history(path) for path in base}, runs)
-        self._read = lru_cache(maxsize=256)(self._read_version)
+        if empty := [path for path in settings.tools if not self._read(harness.base)[0].of(path).tools]:
+            raise SetupError(
+                f"[backtest] tools names {listed(empty)}, which holds no tool with a name and a JSON Schema. "
+                "If code builds the definitions, set [backtest] render."
+            )
+        self._renderer = Renderer(harness, settings) if settings.render else None
 
     def request(self, version: Snapshot, run: Run, position: int) -> Request:
-        """For the reply at `position`, or the reply that made the call there. Raises RebuildError."""
+        """For the reply at `position`, or the reply that made the call there. Raises RebuildError, or
+        OutageError where the `render` command reports one."""
         reply = reply_position(run, position)
         if reply is None:
             raise RebuildError("the step is not a reply of the model.")
-        with self._lock:
-            prompts = self._read(version.commit, tuple(sorted(version.replaced.items())))
-        return self._builder.request(prompts, run, reply)
+        (texts, files), recorded = self._read(version), recorded_request(run, reply)
+        if self._renderer is None:
+            return self._builder.request(texts, run, recorded)
+        rendered = self._renderer.render(version, files, run, recorded)
+        tools = self._builder.tools(texts, run, recorded) if rendered.tools is None else rendered.tools
+        return Request(rendered.system, self._builder.messages(texts, run, recorded), tools)
 
     def positions(self, run: Run) -> list[int]:
         """The replies whose request can be rebuilt, and holds something editable."""
@@ -68,7 +84,7 @@ class Rebuilder:
         return reason or "the trace holds no reply of the model."
 
     def provenance(self, run: Run, position: int) -> Provenance:
-        return self._builder.provenance(run, position)
+        return self._builder.provenance(run, recorded_request(run, position))
 
     def changes(self, version: Snapshot, run: Run, position: int, against: Snapshot | None = None) -> bool:
         """Whether a version's request differs from the base's, or from that of `against`."""
@@ -91,12 +107,13 @@ class Rebuilder:
         return reason or "it changes no recorded request, and a backtest runs no tool."
 
     def close(self) -> None:
-        pass
+        if self._renderer:
+            self._renderer.close()
 
     def _obstacle_at(self, run: Run, position: int) -> str | None:
         try:
             found = self.provenance(run, position)
-            if found.files:
+            if found.files or self._renderer:
                 self.request(self._harness.base, run, position)
                 return None
         except RebuildError as error:
@@ -108,8 +125,17 @@ class Rebuilder:
             "editable, or set [backtest] render if code builds them."
         )
 
-    def _read_version(self, commit: str, replaced: tuple[tuple[str, File | None], ...]) -> Prompts:
-        return self._builder.read(self._files(Snapshot(commit, dict(replaced))))
+    def _read(self, version: Snapshot) -> tuple[VersionTexts, str]:
+        """With a key that is equal for versions with the same files."""
+        with self._lock:
+            key = (version.commit, *sorted(version.replaced.items()))
+            self._versions[key] = self._versions.pop(key, None) or (
+                self._builder.read(self._files(version)),
+                self._harness.files_key(version),
+            )
+            if len(self._versions) > _MAX_VERSIONS:
+                del self._versions[next(iter(self._versions))]
+            return self._versions[key]
 
     def _files(self, version: Snapshot) -> dict[str, str]:
         paths = dict.fromkeys([*self._harness.editable_paths(version), *self._named])

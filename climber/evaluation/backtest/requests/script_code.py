@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tree_sitter import Node
 
-from climber.evaluation.backtest.requests.data_files import Code
+from climber.evaluation.backtest.requests.data_files import Opaque
 from climber.evaluation.backtest.requests.templates import computed
 from climber.util.scripts import script_tree, written
 from climber.util.text import Json, storable
@@ -23,7 +23,7 @@ def script_data(suffix: str, source: str) -> Json:
     program = script_tree(suffix, source)
     reader = _ScriptLiterals(program)
     try:
-        return Code([reader.value(program, _HOPS), reader.inner])
+        return Opaque([reader.value(program, _HOPS), reader.inner])
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
 
@@ -40,7 +40,7 @@ class _ScriptLiterals:
             for node in declared
             if counts[_key(node)] == 1 and node.parent and written(node.parent.child(0)) == "const"
         }
-        self.inner = Code([])  # the literals inside expressions that fill a string
+        self.inner = Opaque([])  # the literals inside expressions that fill a string
 
     def value(self, node: Node | None, hops: int) -> Json:
         if node is None:
@@ -63,14 +63,14 @@ class _ScriptLiterals:
                 sides = [(part, self.value(part, hops)) for part in parts]
                 if any(isinstance(value, str) for _, value in sides):
                     return "".join(self._piece(*side) for side in sides)
-                return Code([value for _, value in sides])
+                return Opaque([value for _, value in sides])
             case "call_expression":
                 return self._call(node, hops)
             case kind if kind in _WRAPPERS and parts:
                 return self.value(parts[0], hops)
             case kind if kind in _NAMED:
-                return {_key(node): Code([self.value(part, hops) for part in parts[1:]])}
-        return Code([self.value(part, hops) for part in parts])
+                return {_key(node): Opaque([self.value(part, hops) for part in parts[1:]])}
+        return Opaque([self.value(part, hops) for part in parts])
 
     def _character(self, part: Node, hops: int) -> str:
         if part.type == "template_substitution":
@@ -94,7 +94,7 @@ class _ScriptLiterals:
             return arguments
         method = written(callee and callee.child_by_field_name("property"))
         owner = self.value(callee.child_by_field_name("object") if callee and method else callee, hops)
-        given = arguments.parts if isinstance(arguments, Code) else []
+        given = arguments.parts if isinstance(arguments, Opaque) else []
         if isinstance(owner, str) and method in ("trim", "trimStart", "trimEnd", "replace", "replaceAll"):
             self.inner.parts.extend(given)
             return owner.strip() if method == "trim" else owner
@@ -102,8 +102,8 @@ class _ScriptLiterals:
             with suppress(TypeError, AttributeError):
                 return given[0].join(owner)
         if "tool" in written(callee).lower()[-20:] and given and isinstance(given[0], str):
-            return Code([owner, {given[0]: Code(given[1:])}])  # as in server.tool(name, description, ...)
-        return Code([owner, *given])
+            return Opaque([owner, {given[0]: Opaque(given[1:])}])  # as in server.tool(name, description, ...)
+        return Opaque([owner, *given])
 
 
 def _key(node: Node) -> str:

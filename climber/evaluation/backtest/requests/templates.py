@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import count
@@ -62,6 +62,7 @@ _NAMED_FIELD = r"\{(?P<named>[A-Za-z_][\w.]*+)\}"
 _PERCENT = r"%(?:\((?P<key>\w++)\))?(?P<percent>[-+#0]?\d{0,3}(?:\.\d{1,2})?[sdirf])"
 _DOLLAR = r"\$(?:\{(?P<braced>[A-Za-z_][\w.]*+)\}|(?P<bare>[A-Za-z_]\w*+))"
 _MUSTACHE = r"\{\{\{? ?(?P<mustache>[$.]?[A-Za-z_][\w.-]*+) ?\}\}\}?"
+_LEFT_OVER = re.compile(rf"{_NAMED_FIELD}|{_MUSTACHE}|\{{%|%\(\w++\)s")
 
 
 def _parse(pattern: re.Pattern[str], text: str) -> Template:
@@ -181,7 +182,7 @@ _SYNTAXES: list[Callable[[str], Template]] = [
 _SPACINGS: list[Callable[[str], str]] = [str, inspect.cleandoc, lambda text: " ".join(text.split())]
 
 
-class Reading(NamedTuple):
+class Dialect(NamedTuple):
     """What the agent's code does to a text before it sends it."""
 
     spacing: int
@@ -193,9 +194,9 @@ class Reading(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _parsed(reading: Reading, text: str) -> Template:
-    spaced = _SPACINGS[reading.spacing](text.replace("\r\n", "\n"))
-    nodes = list(_SYNTAXES[reading.syntax](spaced.strip()))
+def _parsed(dialect: Dialect, text: str) -> Template:
+    spaced = _SPACINGS[dialect.spacing](text.replace("\r\n", "\n"))
+    nodes = list(_SYNTAXES[dialect.syntax](spaced.strip()))
     if nodes and isinstance(nodes[0], str):
         nodes[0] = nodes[0].lstrip()
     if nodes and isinstance(nodes[-1], str):
@@ -203,16 +204,28 @@ def _parsed(reading: Reading, text: str) -> Template:
     return _joined(nodes)
 
 
-def readings(text: str) -> dict[Template, Reading]:
+def dialects(text: str) -> dict[Template, Dialect]:
     """Each different template that a text could be."""
-    found: dict[Template, Reading] = {}
+    found: dict[Template, Dialect] = {}
     syntaxes = range(len(_SYNTAXES) if re.search("[{$%]", text) else 1)
-    for reading in (Reading(spacing, syntax) for spacing in range(len(_SPACINGS)) for syntax in syntaxes):
+    for dialect in (Dialect(spacing, syntax) for spacing in range(len(_SPACINGS)) for syntax in syntaxes):
         try:
-            found.setdefault(reading.parse(text), reading)
+            found.setdefault(dialect.parse(text), dialect)
         except ValueError:
             continue
     return found
+
+
+def likeliest(text: str, known: Collection[str]) -> Template:
+    """With no recording to go by, the syntax is the one in which most placeholders have a value. "$5", "%s"
+    and "{}" are also plain text, so they count only where they do."""
+
+    def rank(template: Template) -> tuple[int, int, int]:
+        names = [re.split("[!:]", node.name)[0] for node in template if not isinstance(node, str)]
+        left = sum(len(_LEFT_OVER.findall(node)) for node in template if isinstance(node, str))
+        return sum(name in known for name in names), -left, -len(names)
+
+    return max((one for one, dialect in dialects(text).items() if not dialect.spacing), key=rank)
 
 
 def fill(

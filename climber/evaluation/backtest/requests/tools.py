@@ -7,16 +7,16 @@ from climber.models.protocol import ToolCall, ToolSpec
 from climber.util.text import Json, as_text
 from climber.util.values import as_dict, first
 
-Definition = dict[str, Json]  # name, description and parameters
+ToolFields = dict[str, Json]  # name, description and parameters
 # Takes a description and the names that lead to it. Gives None where it holds no editable text.
-Rewrite = Callable[[str, tuple[str, ...]], str | None]
+Redescribe = Callable[[str, tuple[str, ...]], str | None]
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
 
-def recorded_tools(tools: Sequence[Json]) -> dict[str, Definition]:
+def recorded_tools(tools: Sequence[Json]) -> dict[str, ToolFields]:
     """A tool that the provider runs, such as a web search, has no name to be called by, and is left out."""
-    found: dict[str, Definition] = {}
+    found: dict[str, ToolFields] = {}
     for tool in map(as_dict, tools):
         fields = as_dict(tool.get("function")) or tool
         if isinstance(name := fields.get("name"), str) and name:
@@ -26,7 +26,7 @@ def recorded_tools(tools: Sequence[Json]) -> dict[str, Definition]:
     return found
 
 
-def inferred_tools(runs: Iterable[Run]) -> dict[str | None, dict[str, Definition]]:
+def inferred_tools(runs: Iterable[Run]) -> dict[str | None, dict[str, ToolFields]]:
     """For each agent, the tools that runs without definitions called, with the arguments that they gave."""
     seen: dict[str | None, dict[str, dict[str, set[str]]]] = {}
     for run in (run for run in runs if not run.tools):
@@ -40,7 +40,7 @@ def inferred_tools(runs: Iterable[Run]) -> dict[str | None, dict[str, Definition
     }
 
 
-def _inferred(name: str, arguments: dict[str, set[str]]) -> Definition:
+def _inferred(name: str, arguments: dict[str, set[str]]) -> ToolFields:
     properties: dict[str, Json] = {}
     for argument, types in sorted(arguments.items()):
         properties[argument] = {"type": min(types)} if len(types) == 1 and types != {"null"} else {}
@@ -48,7 +48,9 @@ def _inferred(name: str, arguments: dict[str, set[str]]) -> Definition:
     return {"name": name, "description": "", "parameters": {"type": "object", "properties": properties}}
 
 
-def edited(recorded: Json, known: list[Json], wanted: Json, rewrite: Rewrite, about: tuple[str, ...]) -> Json:
+def edited(
+    recorded: Json, known: list[Json], wanted: Json, rewrite: Redescribe, about: tuple[str, ...]
+) -> Json:
     """A recorded definition, or a part of it, as a file now has it.
 
     `known` is that part in the base's file and in earlier ones. What none of them has was added by the
@@ -74,7 +76,7 @@ def edited(recorded: Json, known: list[Json], wanted: Json, rewrite: Rewrite, ab
     return recorded if known[:1] == [wanted] else wanted
 
 
-def described(recorded: Json, rewrite: Rewrite, about: tuple[str, ...]) -> Json:
+def described(recorded: Json, rewrite: Redescribe, about: tuple[str, ...]) -> Json:
     """A definition that no file holds whole, with the editable text in its descriptions replaced."""
     if isinstance(recorded, dict):
         return {key: described(value, rewrite, (*about, key)) for key, value in recorded.items()}
@@ -86,7 +88,7 @@ def described(recorded: Json, rewrite: Rewrite, about: tuple[str, ...]) -> Json:
     return recorded
 
 
-def spec(tool: Definition) -> ToolSpec:
+def spec(tool: ToolFields) -> ToolSpec:
     schema = tool.get("parameters") or {"properties": {}}
     schema = schema if "type" in schema else {"type": "object", **schema}
     return ToolSpec(tool["name"], as_text(tool.get("description") or ""), schema)
