@@ -342,6 +342,14 @@ class Config:
     def cases_path(self) -> Path:
         return self.root / self.settings.cases.path
 
+    @property
+    def is_backtest(self) -> bool:
+        """Whether a backtest decides. With an agent, a grader and cases too, it only screens edits."""
+        settings = self.settings
+        return bool(settings.backtest) and not (
+            settings.agent and settings.grader and self.cases_path.is_file()
+        )
+
     def load_cases(self, retired: frozenset[str] = frozenset()) -> list[Case]:
         return load_cases(self.cases_path, retired, self.settings.cases.columns)
 

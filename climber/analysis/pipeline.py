@@ -15,6 +15,7 @@ from climber.store.agents import count_rollouts_with
 from climber.store.clusters import load_clusters
 from climber.store.findings import drop_runs, load_outlines, mean_steps, prune, save_findings, survey
 from climber.store.replies import in_batches
+from climber.store.sealing import seal_runs
 
 if TYPE_CHECKING:
     from climber.models import Models
@@ -47,6 +48,7 @@ def _update(config: Config, detectors: Detectors, store: Store, of_edits: bool) 
     with store.write() as connection:
         if store.path.stat().st_size < _SMALL_STORE:
             connection.execute("SET threads = 1")
+        seal_runs(connection, config)
         unread, gone, replacing = survey(connection, detectors.version)
         if gone:
             drop_runs(connection, gone)

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from climber.domain.finding import Cluster
+from climber.domain.rollout import Method
 from climber.util.text import Json
 
 Verdict = Literal["confirmed", "inconclusive", "worse"]
@@ -109,6 +110,7 @@ class Evidence(msgspec.Struct, frozen=True):
     order_effect: float | None = None  # what a rollout gains by running second, if that is beyond chance
     control: Control | None = None  # tried only where the base repeats its replies exactly
     unread: list[str] = []  # the changed files, if the agent opened none of them in its copy
+    method: Method = "rollouts"  # A backtest's cases are recorded runs, and `unread` reach no request
 
     @property
     def is_cheaper(self) -> bool:

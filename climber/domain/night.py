@@ -17,6 +17,7 @@ NightEnding = Literal[
     "monthly_budget",
     "nothing_to_try",
     "evaluated",
+    "untestable",
     "awaiting_review",
     "failed",
     "abandoned",

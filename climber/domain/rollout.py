@@ -24,7 +24,7 @@ Purpose = Literal[
     "gate",
     "control",
 ]
-Method = Literal["rollouts"]  # how a score was got. Scores of two methods are never compared
+Method = Literal["rollouts", "backtest"]  # how a score was got. Scores of two methods are never compared
 Fault = Literal["crash", "timeout"]  # of the agent itself, so the case has failed
 
 EditSet = frozenset[str]  # the ids of the edits that are applied to the base
@@ -76,7 +76,7 @@ class Rollout(msgspec.Struct, kw_only=True):
 
 
 class Charge(msgspec.Struct):
-    """One start of the agent. It is recorded first, so that the budget holds across a kill."""
+    """One start of the agent, or call of a backtest. It is recorded first, so the budget outlasts a kill."""
 
     id: str
     night: int

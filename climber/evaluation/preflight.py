@@ -23,7 +23,10 @@ FEWEST_CASES = 3  # on each side
 def check_settings(harness: HarnessRepo, *, editing: bool = True, running: bool = True) -> None:
     settings = harness.config.settings
     if running and settings.agent is None:
-        raise SetupError(f'{FILE_NAME} names no agent. Add [agent] with command = ["python", "agent.py"].')
+        raise SetupError(
+            f'{FILE_NAME} names no agent. Add [agent] with command = ["python", "agent.py"]. Or, to test '
+            'edits on traces alone, add [backtest] with model = "openai:NAME".'
+        )
     if running and settings.grader is None:
         raise SetupError(f'{FILE_NAME} names no grader. Add [grader] with kind = "exact", or a command.')
     if editing:

@@ -23,6 +23,7 @@ from climber.ingest.report import IngestReport, Remark
 from climber.ingest.score_files import read_scores
 from climber.store import Connection, Store, identities, scores
 from climber.store.runs import put_off_compaction
+from climber.store.sealing import seal_runs
 from climber.store.summaries import count_by_format
 from climber.util.interrupts import kept_interrupts
 
@@ -91,6 +92,7 @@ def ingest(
         forgotten = identities.forgotten_or_not(connection, run_ids - changes.new)
         forgotten |= dict.fromkeys(changes.new, False)
         _count_outcomes(connection, report, changes, rules)
+        seal_runs(connection, config)
     return _finish(report, entries, changes, forgotten)
 
 

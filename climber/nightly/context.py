@@ -1,6 +1,6 @@
 """What the phases of a night work with. Each collaborator is built once, when it is first needed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,8 +14,9 @@ from climber.domain.candidate import Candidate, Evidence, Target
 from climber.domain.finding import Cluster
 from climber.domain.near_duplicates import NearDuplicates, find_near_duplicates
 from climber.domain.night import Night
-from climber.domain.rollout import BASE
+from climber.domain.rollout import BASE, Rollout
 from climber.evaluation.executors import Executor
+from climber.evaluation.gate import plan
 from climber.evaluation.job_runner import RolloutJobRunner
 from climber.evaluation.parameter_edits import edit_for_values
 from climber.evaluation.parameters import SearchParameters
@@ -30,7 +31,7 @@ from climber.evaluation.search.trials import SettingTrials, Trials
 from climber.evaluation.shorter_edits import without_hunks
 from climber.evaluation.study_storage import open_storage
 from climber.models import Models
-from climber.nightly.failures import FailureClusters
+from climber.nightly.failures import FailureClusters, Failures
 from climber.nightly.project import LockedProject
 from climber.proposals import syntax
 from climber.proposals.guards import Guards
@@ -63,7 +64,7 @@ class NightContext:
         models: Models,
         budget: Budget,
     ) -> None:
-        self._project, self.harness, self.journal = project, project.harness, project.journal
+        self.project, self.harness, self.journal = project, project.harness, project.journal
         self.candidates, self.cases, self.progress = project.candidates, project.cases, project.progress
         self.settings, self.options, self.record = project.harness.config.settings, options, record
         self.earlier = earlier  # all other nights
@@ -72,44 +73,77 @@ class NightContext:
         self._parameters = SearchParameters(self.harness)
         self._cleanup = ExitStack()
         self.check: Evidence | None = None
+        self.main: NightContext = self  # or the night that this one only screens edits for
 
     def connect(self) -> None:
         """Starts the executor and the analyst. What is wrong with either is raised here, at no cost."""
         record, cleanup = self.record, self._cleanup
         workers = cleanup.enter_context(closing(self._executor)).start(self.models)
+        self.prepare()
         since = datetime.now(UTC) - timedelta(days=self.settings.night.expiry_days)
         with self.journal.store.read() as connection:
             stored = load_rollouts(connection, record, since if record.searches else None)
             self.base_record = load_base_record(connection, record)
-        for rollout in stored:
+        for rollout in stored if self.main is self else ():
             if rollout.night == record.number:
                 self.budget.count(rollout)
-        cache = RolloutCache(self.journal, record, self.settings, stored)
+        cache = self._new_cache(rollout for rollout in stored if rollout.method == record.method)
         recent = [r for r in self.base_record if r.ended_at >= since and r.grader == record.grader]
         outages = OutageMonitor(cache, record, self.versions.built(BASE), self.cases, recent)
-        self.pool = RolloutPool(
+        self.pool = self._new_pool(workers, cache, outages)
+        cleanup.callback(self.pool.close)
+        self.proposer: Proposer | None = None
+        if record.kind == "nightly":
+            self.proposer = cleanup.enter_context(self.project.proposing(self.models, record))
+
+    def prepare(self) -> None:
+        """Gets the cases ready. Those of a case file are already."""
+
+    def _new_cache(self, stored: Iterable[Rollout]) -> RolloutCache:
+        return RolloutCache(self.journal, self.record, self.settings, stored)
+
+    def _new_pool(self, workers: int, cache: RolloutCache, outages: OutageMonitor) -> RolloutPool:
+        night = self.settings.night
+        return RolloutPool(
             self._executor,
             workers,
             cache,
             self.budget,
             outages,
             self.journal,
-            record,
-            self.settings.night,
+            self.record,
+            night,
             self.progress,
         )
-        cleanup.callback(self.pool.close)
-        self.proposer: Proposer | None = None
-        if record.kind == "nightly":
-            self.proposer = cleanup.enter_context(self._project.proposing(self.models, record))
 
     def close(self) -> None:
         self._cleanup.close()
 
     def save(self) -> None:
-        self.record.model_spend = msgspec.structs.asdict(self.models.spent)
-        self.record.seconds = self.budget.seconds
-        self.journal.add(self.record)
+        record = self.main.record
+        record.model_spend = msgspec.structs.asdict(self.models.spent)
+        record.seconds = self.budget.seconds
+        self.journal.add(record)
+
+    def forecast(self, for_search: int, look: int) -> list[str]:
+        return plan.forecast(self.record, self.duplicates.unseen, for_search, look)
+
+    def plan_gate(self, candidate: Candidate, rollouts: int) -> tuple[list[str], int]:
+        return plan.plan_gate(self.record, self.duplicates.unseen, rollouts)
+
+    def plan_check(self, rollouts: int) -> tuple[list[str], int]:
+        dev = [case for case in self.duplicates.cases if case.split == "dev"]
+        return plan.plan_check(self.record, dev, rollouts)
+
+    def next_look(self) -> int:
+        return plan.next_look(self.earlier, self.candidates.by_id)
+
+    def with_caveats(self, evidence: Evidence, commit: str) -> Evidence:
+        return evidence
+
+    def obstacle(self) -> str | None:
+        """Why the night would learn nothing, where that is known before it begins."""
+        return None
 
     @cached_property
     def duplicates(self) -> NearDuplicates:
@@ -136,7 +170,7 @@ class NightContext:
         return RolloutReader(Detectors(self.harness.config).find)
 
     @cached_property
-    def failures(self) -> FailureClusters:
+    def failures(self) -> Failures:
         return FailureClusters(
             self.runner, self._reader, self.journal.store, partial(self.analyze, of_edits=True)
         )
@@ -151,7 +185,8 @@ class NightContext:
 
     @cached_property
     def _studies(self) -> BaseStorage:
-        return open_storage(self.harness.config.state / "optuna" / f"night-{self.record.number}.log")
+        name = f"night-{self.record.number}{'' if self.main is self else '-backtest'}.log"
+        return open_storage(self.harness.config.state / "optuna" / name)
 
     @cached_property
     def _guards(self) -> Guards:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Protocol
 
 from climber.analysis import RolloutReader, lone_cluster, rollout_cluster_ids
 from climber.analysis.detectors import weights
@@ -18,6 +19,13 @@ from climber.store.rules import load_rules
 # By how many times the results must grow before rules are suspected again, and before the store is analyzed
 # again. That proves rules, which is slow and takes many more runs.
 _GROWTH_TO_SUSPECT, _GROWTH_TO_ANALYZE = 1.25, 2.5
+
+
+class Failures(Protocol):
+    all: list[Cluster]
+
+    def update(self, *, in_full: bool = False) -> None:
+        """Places the search's new failures in clusters."""
 
 
 class FailureClusters:

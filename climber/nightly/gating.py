@@ -14,13 +14,12 @@ from climber.util.text import counted
 def forecast(night: NightContext) -> None:
     """Says what the night can hope to show, before it spends anything."""
     for_search = night.search.dispatcher.ceiling if night.record.searches else 0
-    look = plan.next_look(night.earlier, night.candidates.by_id)
     if left_out := len(night.duplicates.like_dev):
         night.progress.note(
             f"The gate leaves out {counted(left_out, 'holdout case')} with a near-duplicate in dev. "
             "`climber cases check` names them."
         )
-    for line in plan.forecast(night.record, night.duplicates.unseen, for_search, look):
+    for line in night.forecast(for_search, night.next_look()):
         night.progress.note(line)
 
 
@@ -65,7 +64,7 @@ def run_gate(night: NightContext) -> None:
     duplicates = night.duplicates
     comparison = PairedComparison(harness, night.pool, record, duplicates.cases, night.base_record)
     winner.evidence = replace(
-        comparison.run(winner.commit, winner.edits, winner.dev_fixed),
+        night.with_caveats(comparison.run(winner.commit, winner.edits, winner.dev_fixed), winner.commit),
         near_duplicates=duplicates.repeated(record.gate_cases),
         like_dev=len(duplicates.like_dev),
     )
@@ -76,20 +75,17 @@ def run_check(night: NightContext) -> None:
     """The gate's comparison on dev cases, so that it spends no look at the holdout."""
     record, dev = night.record, [case for case in night.duplicates.cases if case.split == "dev"]
     assert record.commit
-    record.gate_cases, record.gate_repeats = plan.plan_check(
-        record, dev, record.budget - _for_required(night)
-    )
-    night.check = PairedComparison(night.harness, night.pool, record, dev, night.base_record).run(
-        record.commit
-    )
+    record.gate_cases, record.gate_repeats = night.plan_check(record.budget - _for_required(night))
+    comparison = PairedComparison(night.harness, night.pool, record, dev, night.base_record)
+    night.check = night.with_caveats(comparison.run(record.commit), record.commit)
 
 
 def enter(night: NightContext, candidate: Candidate) -> None:
     """Fixes the cases and counts the look, before any result is seen."""
     record, rollouts = night.record, max(2, _left_for_pairs(night))
-    record.gate_cases, record.gate_repeats = plan.plan_gate(record, night.duplicates.unseen, rollouts)
+    record.gate_cases, record.gate_repeats = night.plan_gate(candidate, rollouts)
     record.winner = candidate.id
-    record.look = plan.next_look(night.earlier, night.candidates.by_id) if record.gate_cases else None
+    record.look = night.next_look() if record.gate_cases else None
     night.candidates.save(candidate)
     night.save()
 

@@ -11,7 +11,7 @@ from climber.domain.candidate import DECIDED, IN_SEARCH, LIVE
 from climber.domain.night import Night, NightEnding, NightKind
 from climber.errors import ClimberError, DiskError, OutageError
 from climber.evaluation import preflight
-from climber.evaluation.executors import choose_executor
+from climber.evaluation.executors import backtest_executor, choose_executor
 from climber.evaluation.executors.commands import check_reach
 from climber.evaluation.rollouts.budget import Budget
 from climber.models import Models, Spend
@@ -26,6 +26,7 @@ from climber.review.packets import build_packet
 from climber.review.queue import inputs
 from climber.review.state import ReviewState
 from climber.store.nights import count_charges, load_nights
+from climber.store.sealing import sides_key
 from climber.store.usage import month_left
 from climber.sync import clones
 from climber.util.text import digest
@@ -38,9 +39,15 @@ def plan_night(
 ) -> NightContext:
     """An unfinished night if it can go on, or else a new one. Nothing is started or written yet."""
     harness, settings = project.harness, project.harness.config.settings
-    executor = choose_executor(harness, options.workers, options.scheduler, project.progress)
+    is_backtest = harness.config.is_backtest
+    choose = backtest_executor if is_backtest else choose_executor
+    executor = choose(harness, options.workers, options.scheduler, project.progress)
+    if is_backtest and kind != "nightly":  # Traces are its cases, and a fresh clone has yet to read them.
+        project.fetch_traces()
+        project.ingest_traces()
     with project.journal.store.read() as connection:
         nights = load_nights(connection)
+        cases = [(case.key, case.expected, case.split, case.group) for case in project.cases]
         new = Night(
             number=nights[-1].number + 1 if nights else 1,
             kind=kind,
@@ -52,7 +59,7 @@ def plan_night(
             base_files=harness.base_files,
             agent=executor.agent_key(),
             grader=executor.grader_key(),
-            cases=digest([(case.key, case.expected, case.split, case.group) for case in project.cases]),
+            cases=digest(sides_key(connection) if is_backtest else cases),
             started_at=datetime.now(UTC),
         )
         new.setup = digest(new.method, new.agent, new.grader, import_settings())
@@ -62,12 +69,17 @@ def plan_night(
     record.budget = int(min(options.budget or record.budget, month.rollouts))
     preflight.check_budget(record, month)
     changing = harness.differing(Snapshot(commit)) if commit else harness.editable_paths(harness.base)
-    check_reach(harness, changing)
+    if not is_backtest:
+        check_reach(harness, changing)
     if record is not new:
         project.progress.note(f"Resuming night {record.number}.")
     models = Models(settings, msgspec.convert(record.model_spend, Spend))
     budget = Budget(record, settings.night, month, models, spent)
     earlier = [night for night in nights if night is not record]
+    if is_backtest:
+        from climber.nightly.backtest.context import BacktestNight
+
+        return BacktestNight(project, options, record, earlier, executor, models, budget)
     return NightContext(project, options, record, earlier, executor, models, budget)
 
 
@@ -80,6 +92,9 @@ def run_night(night: NightContext, phases: Sequence[Phase] = ()) -> NightReport:
     )
     with closing(night):
         night.connect()
+        if why := night.obstacle():
+            ending: NightEnding = "nothing_to_try" if record.searches else "untestable"
+            return NightReport(ending, clusters=night.analyze(), spend=night.models.spent, why=why)
         _begin(night)
         try:
             clones.announce(night.harness, night.journal, record.number)
@@ -107,6 +122,8 @@ def _can_resume(project: LockedProject, old: Night, new: Night, options: Options
         winner.state not in LIVE or any(project.candidates[e].state in DECIDED for e in winner.edits)
     ):
         return False
+    if new.method == "backtest":  # Traces keep arriving, and that is no reason to start again.
+        new = msgspec.structs.replace(new, cases=old.cases)
     return old.is_like(new) and (old.kind, old.commit) == (new.kind, new.commit)
 
 
@@ -144,7 +161,7 @@ def _conclude(night: NightContext, reason: NightEnding) -> NightReport:
     record = night.record
     if record.kind == "check":
         _end(night, reason)
-        return NightReport(reason, record.number, night.budget.spent, check=night.check)
+        return NightReport(reason, record.number, night.budget.spent, check=night.check, method=record.method)
     clusters = night.analyze()
     review = ReviewState.load(night.harness, night.journal.store)
     if winner := night.candidates.by_id.get(record.winner or ""):
@@ -152,7 +169,10 @@ def _conclude(night: NightContext, reason: NightEnding) -> NightReport:
     record.inputs = inputs(review)
     _end(night, reason)
     edits = [edit for edit in night.candidates.edits() if edit.night == record.number]
-    return NightReport(reason, record.number, night.budget.spent, winner, clusters, edits, night.models.spent)
+    spend = night.models.spent + night.budget.backtest_spend
+    return NightReport(
+        reason, record.number, night.budget.spent, winner, clusters, edits, spend, method=record.method
+    )
 
 
 def _end(night: NightContext, reason: NightEnding) -> None:

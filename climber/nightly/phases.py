@@ -4,6 +4,7 @@ A phase takes the night, does its work, and returns the limit that cut it short,
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 from climber.domain.finding import Cluster
 from climber.domain.night import NightEnding, NightKind
@@ -31,7 +32,29 @@ def find_failures(night: NightContext) -> None:
     night.pool.check_for_outage()
     night.check_loading()
     night.failures.update()
+
+
+def fix_untested(night: NightContext) -> None:
     night.propose_untested_fixes()
+
+
+def screen_by_backtest(night: NightContext) -> None:
+    """With cases and a backtest, edits are first found and tested on recorded steps, which cost far less."""
+    if not (night.settings.backtest and night.search.can_try_more):
+        return
+    from climber.nightly.backtest.context import screening_night
+
+    with closing(screening_night(night)) as screening:
+        screening.connect()
+        if screening.checkable:
+            night.progress.note("Screening by backtest.")
+            with screening.guarded():
+                run_phases(screening, [prepare_search, find_failures, improve, finish_search])
+            night.search.state.stack = screening.search.state.stack
+            night.progress.note("The search goes on by rollouts.")
+        else:
+            night.progress.note("No failure has a recorded step that a backtest can check.")
+    prepare_search(night)
 
 
 def improve(night: NightContext) -> NightEnding | None:
@@ -70,7 +93,7 @@ def finish_search(night: NightContext) -> NightEnding | None:
     return search.limit_reached
 
 
-EDIT_PHASES: list[Phase] = [prepare_search, find_failures, improve]
+EDIT_PHASES: list[Phase] = [prepare_search, find_failures, screen_by_backtest, fix_untested, improve]
 GATE_PHASES: list[Phase] = [rewrite_stack, enter_winner, run_gate]
 PHASES: dict[NightKind, list[Phase]] = {
     "nightly": [forecast, judge_runs, *EDIT_PHASES, tune_settings, finish_search, *GATE_PHASES],
@@ -78,13 +101,17 @@ PHASES: dict[NightKind, list[Phase]] = {
     "branch": [forecast, enter_branch, run_gate],
     "check": [run_check],
 }
+# Its judge has worked before the night began, since the checks come of that. A setting changes no request.
+_NOT_IN_A_BACKTEST: list[Phase] = [judge_runs, screen_by_backtest, tune_settings]
 
 
 def phases_of(night: NightContext) -> list[Phase]:
     if night.record.winner:  # It was stopped at the gate.
         return [run_gate]
+    left_out = _NOT_IN_A_BACKTEST if night.record.method == "backtest" else []
     can_edit = night.harness.editable_paths(night.harness.base)  # or else only settings are searched
-    return [phase for phase in PHASES[night.record.kind] if can_edit or phase not in EDIT_PHASES]
+    phases = (phase for phase in PHASES[night.record.kind] if phase not in left_out)
+    return [phase for phase in phases if can_edit or phase not in EDIT_PHASES]
 
 
 def run_phases(night: NightContext, phases: Sequence[Phase]) -> NightEnding | None:

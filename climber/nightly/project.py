@@ -81,6 +81,7 @@ def open_project(
     checking: str | None = None,
 ) -> Iterator[LockedProject]:
     """While `checking` a branch, the base is the commit that it forked from."""
+    running = running and not config.is_backtest
     with closing(HarnessRepo(config, detached=bool(checking))) as harness:
         if checking:
             harness.base = Snapshot(preflight.find_fork(harness, checking)[0])

@@ -9,6 +9,7 @@ import msgspec
 from climber.domain.candidate import Candidate, Evidence
 from climber.domain.finding import Cluster
 from climber.domain.night import NightEnding
+from climber.domain.rollout import Method
 from climber.models import Spend
 from climber.review import prose
 from climber.review.blocks import Block, Code, Heading, Table
@@ -37,6 +38,7 @@ class NightReport:
     check: Evidence | None = None  # from dev cases, for `evaluate --check`
     rejected: int = 0  # trace records that could not be read
     fetch_error: str | None = None  # why [ingest] command failed
+    method: Method = "rollouts"
 
 
 def describe_outcome(outcome: NightReport) -> dict[str, Json]:

@@ -33,6 +33,7 @@ from climber.store.labels import load_labels
 from climber.store.nights import load_concerns
 from climber.store.rules import load_rules
 from climber.store.runs import load_runs
+from climber.store.sealing import note_shown
 from climber.store.summaries import has_ingested_runs
 from climber.util.batching import by_bytes
 from climber.util.masking import Masker
@@ -76,6 +77,7 @@ class Proposer:
         self.drafts: DraftRunner | None = None  # only in a night
         self.history, self._pairing = EditHistory(journal.store, candidates), Pairing(journal.store)
         self._faults: dict[str, set[str]] = defaultdict(set)  # by cluster, why there was no edit tonight
+        self._shown: set[str] = set()
         self._given_up: set[str] = set()
         with journal.store.read() as connection:
             self._give_ups, self._labels = load_give_ups(connection), load_labels(connection)
@@ -242,6 +244,7 @@ class Proposer:
     def _ask(self, target: Target, brief: Brief, stack: Snapshot) -> Candidate | None:
         # Only a command needs the user's environment. No model is shown their .env.
         folder = self._copies.make(stack, untracked=self._harness.config.settings.analyst.command is not None)
+        self._note_shown(brief)
         try:
             proposal = self._analyst.propose(brief, folder)
             changes = self._copies.changes(stack, folder)
@@ -277,6 +280,15 @@ class Proposer:
             return None
         self._note_fault(target.cluster, proposal.fault, proposal.gave_up)
         return None if proposal.fault else self._recorder.record(target, brief, proposal, changes, stack)
+
+    def _note_shown(self, brief: Brief) -> None:
+        """So that a backtest that is set up later does not take these runs for its holdout."""
+        runs = (*brief.failures, *brief.passes, *brief.pairs.values())
+        new = {run.run_id for run in runs if run.origin == "ingest"} - self._shown
+        if new and not self._harness.config.settings.backtest:
+            with self._journal.store.write() as connection:
+                note_shown(connection, new)
+            self._shown |= new
 
     def _share_cause(self, brief: Brief, name: str) -> None:
         cluster = brief.cluster

@@ -28,6 +28,7 @@ def describe(candidate: Candidate) -> dict[str, Json]:
         "gain": evidence and evidence.gain,
         "interval": evidence and [evidence.low, evidence.high],
         "verdict": evidence and evidence.verdict,
+        "method": evidence and evidence.method,
         "look": evidence and evidence.look,
         "cheaper": evidence is not None and evidence.is_cheaper,
         "breaches": evidence.breaches if evidence else [],

@@ -1,6 +1,7 @@
 """Keeps the store's list of cases, and so its holdout, in step with the case file."""
 
 import json
+from contextlib import suppress
 
 from climber.config import Config
 from climber.domain.case import Case, holdout_texts, strings_in
@@ -8,11 +9,15 @@ from climber.errors import DiskError
 from climber.store import clusters
 from climber.store.database import AMONG, Connection, Store, insert, listed
 from climber.store.drafting import link_sources
+from climber.store.sealing import seal_runs
 from climber.util.text import as_text, input_key
 
 
 def sync_cases(config: Config, store: Store, *, required: bool = False) -> list[Case]:
     """Reads the case file into the store. Call it before anything is clustered or shown to a model."""
+    if config.settings.backtest and store.path.exists():
+        with suppress(DiskError), store.write() as connection:  # Whoever cannot write shows no analyst.
+            seal_runs(connection, config)
     if not required and not (config.found and config.cases_path.is_file()):
         return []
     try:

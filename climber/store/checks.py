@@ -56,3 +56,14 @@ def kept_question(connection: Connection, cluster_id: str) -> str | None:
     query = "SELECT min(question) FROM checks WHERE kept AND cluster_id = ?"
     question: str | None = connection.execute(query, [cluster_id]).fetchall()[0][0]
     return question
+
+
+def kept_checks(connection: Connection) -> list[tuple[str, str, dict[str, int]]]:
+    """For each cluster that has one: its id, the question, and the decisive step of each run diagnosed."""
+    query = """
+        SELECT cluster_id, min(question), list(run_id), list(coalesce(d.position, -1))
+        FROM checks JOIN internal.members USING (cluster_id) JOIN internal.diagnoses d USING (run_id)
+        WHERE kept GROUP BY cluster_id ORDER BY cluster_id
+    """
+    rows = connection.execute(query).fetchall()
+    return [(key, question, dict(zip(runs, steps, strict=True))) for key, question, runs, steps in rows]

@@ -36,6 +36,9 @@ def forget_runs(store: Store, run_ids: Collection[str], before: datetime | None 
     """Spans and scores that have had no run since `before` go too. The caller holds the journal, or a
     night could write a rollout back."""
     with store.write() as connection:
+        query = f"SELECT run_id FROM internal.runs WHERE format = 'backtest' AND (metadata ->> 'run') {AMONG}"
+        replies = connection.execute(query, [listed(run_ids)]).fetchall()  # They may quote their runs.
+        run_ids = [*run_ids, *(run_id for (run_id,) in replies)]
         clusters.forget_runs(connection, run_ids)
         delete_runs(connection, list(run_ids))
         ids = listed(run_ids)

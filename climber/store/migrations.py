@@ -28,7 +28,7 @@ MIGRATIONS = [
         "2_give_ups",
         "2_rules",
     ),
-    _sql("3_labels", "3_shown"),
+    _sql("3_labels", "3_shown", "3_sealed"),
 ]
 
 

@@ -55,7 +55,9 @@ class PairedComparison:
         evidence.breaches.extend(f"the required case {one_line(case.id)} fails" for case in failing)
         changed = harness.differing(snapshot)
         evidence = replace(
-            evidence, unread=changed if self._pool.executor.ignored(candidate, changed) else []
+            evidence,
+            unread=changed if self._pool.executor.ignored(candidate, changed) else [],
+            method=night.method,
         )
         if evidence.verdict == "confirmed" and (
             control := self._control(evidence, pairs, snapshot, dev_fixed)

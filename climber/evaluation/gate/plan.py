@@ -69,14 +69,16 @@ def forecast(night: Night, holdout: list[Case], for_search: int, look: int) -> l
     every = len(families(holdout, by_metadata=True))
     used = min(every, (night.budget - for_search) // 2)
     cases = counted(used, "holdout case") + (f" of {every:,}" if used < every else "")
-    if gain := detectable(used, look):
-        said = f"the gate is likely to confirm a gain of {gain * 100:.0f} points or more (look {look})"
-    else:
-        said = f"no gain can be confirmed. {'Raise the budget' if used < every else 'Add cases'}"
-    lines = [f"With {cases}, {said}."]
+    lines = [f"With {cases}, {outlook(used, look, 'Raise the budget' if used < every else 'Add cases')}."]
     if night.searches and for_search < _SMALLEST_USEFUL_SEARCH:
         lines.append(
             f"A budget of {night.budget} leaves {for_search} rollouts for the search: too small to learn "
             "much."
         )
     return lines
+
+
+def outlook(cases: int, look: int, advice: str) -> str:
+    if gain := detectable(cases, look):
+        return f"the gate is likely to confirm a gain of {gain * 100:.0f} points or more (look {look})"
+    return f"no gain can be confirmed. {advice}"

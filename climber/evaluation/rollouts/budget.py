@@ -8,7 +8,7 @@ from climber.config import NightSettings
 from climber.domain.night import Night, NightEnding
 from climber.domain.rollout import Rollout
 from climber.evaluation.rollouts.transcripts import usage
-from climber.models import Models
+from climber.models import Models, Spend
 from climber.store.usage import Allowance
 
 _USABLE_SHARE = 0.9  # of what is left, in case later rollouts cost more
@@ -19,10 +19,15 @@ class Budget:
     def __init__(
         self, night: Night, settings: NightSettings, month: Allowance, models: Models, spent: int
     ) -> None:
-        self.spent = spent  # starts of the agent, retries included
+        self.spent = spent  # starts of the agent and a backtest's calls, retries included
         self.kept_back: Callable[[], int] = lambda: 0  # for a later phase, which lifts this
         self._night, self._models = night, models
         self._usd = min(month.usd, math.inf if settings.max_usd is None else settings.max_usd)
+        self._tokens = math.inf
+        if night.method == "backtest":  # All its calls are Climber's own, so the caps on those hold too.
+            self._usd = min(self._usd, math.inf if settings.max_model_usd is None else settings.max_model_usd)
+            self._tokens = settings.max_model_tokens or math.inf
+        self.backtest_spend = Spend()
         self._seconds = min(month.seconds, 60 * (settings.max_minutes or math.inf))
         self._started = time.monotonic() - night.seconds
         self._ended = self._slow = 0
@@ -40,7 +45,9 @@ class Budget:
     @property
     def is_blind(self) -> bool:
         """Whether there is a cap on dollars, and the agent has reported none."""
-        return self.caps_dollars and self._ended > 0 and not self._agent_usd
+        return (
+            self.caps_dollars and self._ended > 0 and not self._agent_usd and self._night.method != "backtest"
+        )
 
     @property
     def is_slow(self) -> bool:
@@ -48,15 +55,22 @@ class Budget:
         return self._slow > 3 * (self._ended - self._slow)
 
     def count(self, rollout: Rollout) -> None:
-        usd = usage(rollout)[2] or 0.0
-        self._ended, self._waited = self._ended + 1, self._waited + rollout.seconds
-        self._slow += rollout.seconds >= _SLOW_SECONDS
+        tokens_in, tokens_out, usd = usage(rollout)
+        usd = usd or 0.0
+        calls = (rollout.reply or {}).get("calls", 1) if rollout.method == "backtest" else 1
+        if rollout.method == self._night.method:  # A backtest that only screens says nothing of the pace.
+            self._ended, self._waited = self._ended + calls, self._waited + rollout.seconds
+            self._slow += calls * (rollout.seconds >= calls * _SLOW_SECONDS)
         self._agent_usd, self._dearest = self._agent_usd + usd, max(self._dearest, usd)
+        if rollout.method == "backtest":
+            self.backtest_spend += Spend(tokens_in or 0, tokens_out or 0, usd)
         self._hold_models()
 
     def allows(self, running: int) -> bool:
         """Whether one more rollout fits, even if it and those under way cost as much as any has."""
         if self.seconds + self._waited / max(1, self._ended) >= self._seconds:
+            return False
+        if self._spent_tokens * (1 + (running + 1) / max(1, self._ended)) > self._tokens:
             return False
         if self.caps_dollars and not self._ended:
             return not running and self._usd > 0
@@ -75,6 +89,10 @@ class Budget:
     def _spent_usd(self) -> float:
         return self._agent_usd + self._models.spent.usd
 
+    @property
+    def _spent_tokens(self) -> int:
+        return self.backtest_spend.tokens + self._models.spent.tokens
+
     def _ceilings(self) -> dict[NightEnding, float]:
         def at_pace(used: float, most: float) -> float:
             if used >= most:
@@ -87,7 +105,9 @@ class Budget:
 
         return {
             "budget": self._night.budget,
-            "spending_cap": at_pace(self._spent_usd, self._usd),
+            "spending_cap": min(
+                at_pace(self._spent_usd, self._usd), at_pace(self._spent_tokens, self._tokens)
+            ),
             "time_limit": at_pace(self.seconds, self._seconds),
         }
 

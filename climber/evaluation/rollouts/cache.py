@@ -60,7 +60,7 @@ class RolloutCache:
 
     def add(self, rollout: Rollout, case: Case) -> None:
         """It is on disk when this returns."""
-        self._journal.add(rollout, self.transcript(rollout, case))
+        self._journal.add(rollout, self._to_store(rollout, case))
         self._long_replies.set_aside(rollout)
         self._stored[rollout.key] = rollout
 
@@ -70,6 +70,9 @@ class RolloutCache:
 
     def transcript(self, rollout: Rollout, case: Case) -> Run:
         return as_run(rollout, case, self._grading, self.masker)
+
+    def _to_store(self, rollout: Rollout, case: Case) -> Run:
+        return self.transcript(rollout, case)
 
     def has_passed(self, rollout: Rollout) -> bool:
         return (rollout.score or 0) >= self._grading.pass_score

@@ -50,6 +50,9 @@ class OutageMonitor:
         self._crashes: list[Rollout] | None = None if any(r.reply for r in cache) else []
         self._affected: Sequence[Rollout] = []  # by the trouble that stopped the night
 
+    def add_cases(self, cases: Iterable[Case]) -> None:
+        self._cases |= {case.key: case for case in cases}
+
     @property
     def began(self) -> datetime | None:
         """When the trouble that stopped the night first showed, if there was any."""

@@ -70,6 +70,8 @@ class RolloutPool:
         With `in_turn`, a case's rollouts run one after another, in the order given.
         """
         self._withdraw()
+        with self._lock:  # Another pool may have spent of the same budget.
+            self._granted = max(self._granted, self.budget.spent)
         waiting, self._ceiling = deque(r for r in requests if not self.cache.get(r)), ceiling
         begun = {(request.version.files, request.case.id) for request in self.begun()}
         spare = () if self.budget.caps_dollars else spare  # Their cost would be known too late.
@@ -141,7 +143,12 @@ class RolloutPool:
 
     def _regrade(self, rollout: Rollout, case: Case) -> None:
         assert rollout.reply
-        self._take_grade(rollout, case, self.executor.regrade(case, rollout.seed, dict(rollout.reply)))
+        done = self.executor.regrade(case, rollout.seed, dict(rollout.reply))
+        if rollout.method == "backtest":  # Its reply holds what the checks found.
+            if done.reply is None:
+                return
+            rollout.reply = self.cache.masker.value(done.reply)
+        self._take_grade(rollout, case, done)
         self.cache.add(rollout, case)
 
     def _withdraw(self) -> None:
@@ -202,10 +209,15 @@ class RolloutPool:
     def _start_agent(self, request: RolloutRequest) -> Rollout:
         if self._stopped.is_set():  # It was queued, and must not be charged for.
             raise StoppedError
+        self._charge()
+        return self._execute(request)
+
+    def _charge(self) -> None:
         with self._lock:
             self.budget.spent += 1
         self._journal.add(Charge(uuid.uuid4().hex, self._night.number))
 
+    def _execute(self, request: RolloutRequest) -> Rollout:
         def keep_ungraded(done: Execution) -> None:
             self._journal.add(self._ungraded(request, done))
 

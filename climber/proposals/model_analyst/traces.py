@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Self
 
 from climber.agent.tools import Mistake
+from climber.domain.case import strings_in
 from climber.domain.run import Run
 from climber.models.quoting import quote
 from climber.models.sizes import clip, size
 from climber.proposals.briefs import Brief
 from climber.store import visible
 from climber.store.database import Store
+from climber.store.sealing import note_shown
 from climber.util.text import as_text, counted, one_line
 
 MOST_RUNS, MOST_STEPS = 5000, 150_000  # in the private database
@@ -27,6 +29,7 @@ class Traces:
         examples = [a.effect.example for a in brief.history if a.effect and a.effect.example]
         runs = (*brief.failures, *brief.passes, *brief.pairs.values(), *examples)
         self._shown = {run.run_id: run for run in runs}
+        self._found: set[str] = set()  # the ids and texts of what it has looked up
         self._cleanup = ExitStack()
         self._exported: tuple[str, str] | None = None
 
@@ -35,6 +38,9 @@ class Traces:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+        if self._found:  # A backtest that is set up later must not take these runs for its holdout.
+            with self._store.write() as connection:
+                note_shown(connection, (), self._found)
 
     def show(self, runs: list[Run]) -> None:
         """Makes runs readable that the store does not have yet."""
@@ -50,6 +56,7 @@ class Traces:
             raise Mistake(f'There is no run "{one_line(run_id)}". Find ids with query. Some are: {examples}.')
         if step is not None and step >= len(run.steps):
             raise Mistake(f"Run {run_id} has {counted(len(run.steps), 'step')}, counted from 0.")
+        self._found.add(run.run_id)
         return run
 
     def passed_like(self, failed: Run) -> Run:
@@ -59,6 +66,7 @@ class Traces:
             run = visible.find_pass_like(connection, failed)
         if run is None and not self._brief.passes:
             raise Mistake("No run of that case has passed. Find another with query, and give passed_run_id.")
+        self._found.update([run.run_id] if run else [])
         return run or self._brief.passes[0]
 
     def query(self, sql: str, limit: int) -> str:
@@ -84,6 +92,7 @@ class Traces:
             if (left := left - size(line) - 1) < 0:
                 break
             lines.append(line)
+            self._found.update(strings_in(row))
         more = answer["more"] or len(lines) <= len(answer["rows"])
         notes = [note, "There are more rows: aggregate them, or use OFFSET." * more]
         return "\n".join([quote("rows", "\n".join(lines)), *filter(None, notes)])

@@ -14,8 +14,10 @@ from typing import Any
 
 from distributed import get_worker
 
+from climber.config import Settings
 from climber.domain.case import Case
 from climber.errors import ClimberError, OutageError, SetupError
+from climber.evaluation.backtest.asking import Attempted, ModelCaller
 from climber.evaluation.executors.dask.transfer import (
     DeliveredHarness,
     Delivery,
@@ -26,6 +28,7 @@ from climber.evaluation.executors.dask.transfer import (
 from climber.evaluation.executors.local import LocalExecutor
 from climber.evaluation.executors.programs import WorkerLostError
 from climber.models import Models
+from climber.models.protocol import Request
 from climber.processes import Answer, Children
 from climber.processes.children import StoppedError
 from climber.repo import Copies, HarnessRepo
@@ -45,6 +48,7 @@ class WorkerSession:
         self._cleanup, self._calls = ExitStack(), threading.Condition()
         self._running, self._closed = 0, False
         self._executor: LocalExecutor | None = None
+        self._caller: ModelCaller | None = None
         self._folders: dict[str, Path] = {}
         self._workspaces: dict[str, ExitStack] = {}
         folder = _new_folder()
@@ -66,6 +70,13 @@ class WorkerSession:
         self._cleanup.callback(executor.close)
         executor.start(Models(plan.settings))
         self._executor = executor
+
+    def begin_backtest(self, settings: Settings) -> None:
+        self._caller = ModelCaller(settings)
+
+    def call_model(self, request: Request) -> Attempted:
+        assert self._caller
+        return self._caller.attempt(request)
 
     def prepare(self, name: str, version: Manifest, wanted: Collection[str]) -> None:
         for unwanted in self._folders.keys() - wanted:
@@ -104,6 +115,8 @@ class WorkerSession:
             self._closed = True
             if self._running and self._executor:
                 self._executor.stop()
+            if self._caller:
+                self._caller.stop()
             self._calls.wait_for(lambda: not self._running)  # or one could write after the sweep
             self._cleanup.close()
 

@@ -1,0 +1,269 @@
+"""What the phases of a night work with, where recorded steps take the place of cases."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+import msgspec
+
+from climber.domain.candidate import IN_SEARCH, Candidate, Evidence
+from climber.domain.case import Case, Split
+from climber.domain.finding import Cluster
+from climber.domain.near_duplicates import NearDuplicates
+from climber.domain.night import Night
+from climber.domain.rollout import Rollout
+from climber.errors import OutageError, SetupError
+from climber.evaluation.backtest import selection
+from climber.evaluation.backtest.library import Library
+from climber.evaluation.backtest.recordings import CHECKABLE
+from climber.evaluation.backtest.requests import Rebuilder
+from climber.evaluation.backtest_runner import BacktestJobRunner
+from climber.evaluation.executors import backtest_executor
+from climber.evaluation.executors.backtest import BacktestExecutor
+from climber.evaluation.gate import plan
+from climber.evaluation.preflight import FEWEST_CASES
+from climber.evaluation.rollouts.backtest import BacktestCache, BacktestPool
+from climber.evaluation.rollouts.cache import RolloutCache
+from climber.evaluation.rollouts.outages import OutageMonitor
+from climber.evaluation.rollouts.pool import RolloutPool
+from climber.evaluation.search import policy
+from climber.evaluation.search.search import Search
+from climber.evaluation.search.trials import Trials
+from climber.nightly.backtest.checks import (
+    StepClusters,
+    asking_judge,
+    is_cause,
+    load_checks,
+    with_own_signatures,
+)
+from climber.nightly.context import NightContext
+from climber.repo import Snapshot
+from climber.store.runs import load_runs
+from climber.store.sealing import newest_runs
+from climber.util.text import counted
+
+# The newest are taken, since they are most like tomorrow's. More would slow the search, and few budgets reach
+# further.
+_MOST_DEV_RUNS, _MOST_SEALED_RUNS = 1000, 2000
+_MOST_REASONS = 3
+# Of the search's budget, where there are rollouts too. They keep the rest, to check the stack on whole runs
+# and for the faults that no recorded step shows.
+_SCREENING_SHARE = 0.85
+
+
+class BacktestNight(NightContext):
+    _executor: BacktestExecutor
+    pool: BacktestPool
+    most_calls: int | None = None  # set where it only screens edits, for a night of rollouts
+
+    def prepare(self) -> None:
+        """Reads the recorded runs. Raises SetupError if too few can be asked again."""
+        settings, config, record = self.settings, self.harness.config, self.record
+        is_judging = bool(settings.analysis.judge) and record.kind == "nightly" and self.most_calls is None
+        self._stored = self.analyze(with_judge=is_judging and not record.winner)
+        with self.journal.store.read() as connection:
+            dev_ids = newest_runs(connection, settings.analysis.agent, _MOST_DEV_RUNS, sealed=False)
+            sealed_ids = newest_runs(connection, settings.analysis.agent, _MOST_SEALED_RUNS, sealed=True)
+            sealed_ids = list(dict.fromkeys([*sealed_ids, *(record.gate_cases if record.winner else ())]))
+            dev = load_runs(connection, dev_ids)
+            sealed = load_runs(connection, [] if record.kind == "check" else sealed_ids)
+            checks = load_checks(connection, config, self._stored, dev)
+        self._rebuilder = Rebuilder(self.harness, dev)
+        self.library = library = Library(dev, sealed, checks, self._rebuilder.positions)
+        self._executor.load(library, self._rebuilder, asking_judge(config, self.models))
+        with self.journal.store.read() as connection:
+            self._clusters = with_own_signatures(connection, self._stored, library)
+        steps = selection.step_cases(library.dev, library.habits) if record.searches else []
+        self.cases = [*steps, *self._run_cases(None, "holdout")]
+        # The guards keep the text of both holdouts out of edits.
+        held_out = [case for case in self.project.cases if case.split == "holdout"]
+        self.project = replace(self.project, cases=[*self.cases, *held_out])
+        if self.most_calls is None:
+            self._check_runs()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """While it screens, trouble in its own pool is the main night's to undo."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.pool.stop()
+            raise
+        except OutageError:
+            self.main.pool.close()
+            self.main.pool = self.pool
+            raise
+
+    def _check_runs(self) -> None:
+        dev, sealed = len(self.library.dev), len(self.library.sealed)
+        if not (dev or sealed or self.library.left_out):
+            raise SetupError(
+                "A backtest needs traces, and the store has none. Put them in "
+                f"{', '.join(self.settings.ingest.paths) or '[ingest] paths'}, or run `climber ingest PATH`."
+            )
+        if self.library.left_out:
+            reasons = Counter(map(self._rebuilder.obstacle, self.library.left_out))
+            said = " ".join(f"{counted(n, 'run')}: {why}" for why, n in reasons.most_common(_MOST_REASONS))
+            if not (dev or sealed):
+                raise SetupError(f"No recorded run can be asked again. {said} See `climber doctor`.")
+            self.progress.note(f"Some runs cannot be asked again, and are left out. {said}")
+        if (dev if self.record.kind == "check" else min(dev, sealed)) < FEWEST_CASES:
+            raise SetupError(
+                f"Too few traces: {dev:,} dev and {sealed:,} sealed runs can be asked again, and each side "
+                f"needs at least {FEWEST_CASES}. A third of the sessions are sealed, but none that an "
+                "analyst has been shown. Add traces: it takes about 300 to confirm a large gain."
+            )
+
+    def _new_cache(self, stored: Iterable[Rollout]) -> RolloutCache:
+        return BacktestCache(self.journal, self.record, self.settings, stored, self.library)
+
+    def _new_pool(self, workers: int, cache: RolloutCache, outages: OutageMonitor) -> RolloutPool:
+        once = self.settings.night.model_copy(update={"retries": 0})  # The executor retries each call.
+        return BacktestPool(
+            self._executor,
+            workers,
+            cache,
+            self.budget,
+            outages,
+            self.journal,
+            self.record,
+            once,
+            self.progress,
+        )
+
+    @cached_property
+    def runner(self) -> BacktestJobRunner:
+        runner = BacktestJobRunner(
+            self.pool, self.versions, self.candidates, self.record, self.cases, self.progress, self.most_calls
+        )
+        runner.load()
+        return runner
+
+    @cached_property
+    def failures(self) -> StepClusters:
+        return StepClusters(self.runner, self._clusters)
+
+    @cached_property
+    def search(self) -> Search:
+        """The search's gains are shares of steps, and a run has several. So length costs that much less."""
+        goal, state = self.settings.goal, self.runner.state
+        per_run = max(1, len(state.cases) / max(1, len(self.library.dev)))
+        goal = goal.model_copy(update={"characters_per_point": goal.characters_per_point * per_run})
+        return Search(state, self.runner, Trials(self._studies, self.record.seed_for("optuna")), goal)
+
+    @property
+    def checkable(self) -> list[Cluster]:
+        """The clusters that get edits, and that have a step to ask again."""
+        return [cluster for cluster in self._clusters if is_cause(cluster) and cluster.state != "muted"]
+
+    @property
+    def uncheckable(self) -> list[Cluster]:
+        """Those with a cause that no check can see in a new reply, such as a user's complaint."""
+        seen = {cluster.id for cluster in self._clusters}
+        return [c for c in self._stored if is_cause(c) and c.id not in seen and c.kind not in CHECKABLE]
+
+    def propose_untested_fixes(self) -> None:
+        self.progress.note(f"{counted(len(self.checkable), 'cluster')} of failures can be backtested.")
+        if self.proposer:
+            self.propose(self.proposer.unanswered(self.uncheckable, "ingest", policy.MAX_UNTESTED_FIXES))
+
+    def obstacle(self) -> str | None:
+        if not self.record.commit:
+            return None if self.record.winner else self._nothing_to_search()
+        reason = self._executor.untestable(Snapshot(self.record.commit), self.harness.base)
+        return reason and f"The change is {reason}. That is no sign that it is harmless."
+
+    def _nothing_to_search(self) -> str | None:
+        if self.checkable or self.uncheckable or self.candidates.edits(*IN_SEARCH):
+            return None
+        runs = [recording.run for recording in self.library.dev]
+        if failed := sum(run.outcome == "fail" for run in runs):
+            return (
+                f"{counted(failed, 'dev run')} failed, but no check can tell a better reply from the "
+                "recorded one: no rule was learnt, and no tool's error or `expected` marks the step. Add "
+                "more rated traces, give them `expected`, write a detector, or set [analysis] judge. "
+                "See docs/backtest.md."
+            )
+        if all(run.outcome == "unknown" for run in runs):
+            return (
+                f"None of the {len(runs):,} dev runs is rated, and no fault recurs in them. Give some a "
+                "score, write a detector, or set [analysis] judge. See docs/backtest.md."
+            )
+        return (
+            f"None of the {len(runs):,} dev runs failed, so there is nothing to mend. "
+            "`climber evaluate BRANCH` still tests a change of your own for harm."
+        )
+
+    def forecast(self, for_search: int, look: int) -> list[str]:
+        library, calls = self.library, self.record.budget - for_search
+        sealed = [case for case in self.cases if case.split == "holdout"]
+        drawn = set(self._draw(sealed, calls)[0])
+        runs = len({case.group or case.id for case in sealed if case.id in drawn})
+        hope = plan.outlook(
+            runs, self._look(drawn), "Raise the budget" if len(drawn) < len(sealed) else "Add traces"
+        )
+        return [
+            f"Backtest: {len(library.dev):,} dev and {len(library.sealed):,} sealed runs can be asked again "
+            f"of {self._executor.model_name}, in at most {counted(self.record.budget, 'call')}.",
+            f"With {counted(runs, 'sealed run')}, {hope}.",
+        ]
+
+    def plan_gate(self, candidate: Candidate, rollouts: int) -> tuple[list[str], int]:
+        return self._draw(self._run_cases(candidate, "holdout"), rollouts)
+
+    def plan_check(self, rollouts: int) -> tuple[list[str], int]:
+        return selection.draw_runs(self.duplicates.cases, rollouts, self.record.seed_for("check"))
+
+    def next_look(self) -> int:
+        return self._look(set(self.record.gate_cases))
+
+    @property
+    def duplicates(self) -> NearDuplicates:
+        """The comparison's cases, which depend on what its candidate aims at."""
+        winner = self.candidates.by_id.get(self.record.winner or "")
+        cases = self._run_cases(winner, "dev" if self.record.kind == "check" else "holdout")
+        self.pool.outages.add_cases(cases)
+        return NearDuplicates([], cases, frozenset())
+
+    def with_caveats(self, evidence: Evidence, commit: str) -> Evidence:
+        """Names the changed files that reach no request."""
+        harness, unread = self.harness, []
+        changed = harness.differing(Snapshot(commit))
+        for path in changed if changed[1:] else ():
+            without = Snapshot(commit, {path: harness.read(harness.base, path)})
+            unread += [path] if self._executor.untestable(Snapshot(commit), without) else []
+        return msgspec.structs.replace(evidence, unread=unread)
+
+    def _run_cases(self, candidate: Candidate | None, split: Split) -> list[Case]:
+        edits = [self.candidates[key] for key in candidate.edits] if candidate else []
+        meant = {key for edit in edits for key in (edit.cluster_id, *edit.also_fixes)}
+        aimed = {s for cluster in self._clusters if cluster.id in meant for s in cluster.signatures} or None
+        recordings = self.library.dev if split == "dev" else self.library.sealed
+        return [selection.run_case(each, self.library.habits, aimed, split) for each in recordings]
+
+    def _draw(self, cases: Sequence[Case], calls: int) -> tuple[list[str], int]:
+        used = {run_id for night in self._gates for run_id in night.gate_cases}
+        return selection.draw_runs(cases, calls, self.record.seed_for("gate"), used)
+
+    def _look(self, run_ids: set[str]) -> int:
+        """Runs that no gate has met are a new holdout, so only the looks that shared one count."""
+        shared = (night for night in self._gates if not run_ids.isdisjoint(night.gate_cases))
+        return plan.next_look(shared, self.candidates.by_id)
+
+    @property
+    def _gates(self) -> list[Night]:
+        return [night for night in self.earlier if night.method == "backtest" and night.look]
+
+
+def screening_night(night: NightContext) -> BacktestNight:
+    """The same night, with backtests for rollouts. It shares the budget, and is not recorded by itself."""
+    options = night.options
+    executor = backtest_executor(night.harness, options.workers, options.scheduler, night.progress)
+    keys = {"method": executor.method, "agent": executor.agent_key(), "grader": executor.grader_key()}
+    record = msgspec.structs.replace(night.record, **keys)
+    screening = BacktestNight(night.project, options, record, [], executor, night.models, night.budget)
+    screening.most_calls = night.budget.spent + int(_SCREENING_SHARE * night.search.dispatcher.left)
+    screening.main = night
+    return screening
