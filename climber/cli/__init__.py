@@ -17,6 +17,7 @@ _COMMANDS = {
     "doctor": ("setup", "Check the whole set-up with one rollout."),
     "nightly": ("night", "Ingest, analyze, propose and evaluate, in rounds."),
     "ingest": ("ingest", "Read traces into the store."),
+    "runs": ("runs", "List and search the runs."),
     "analyze": ("analyze", "Find failures and cluster them."),
     "clusters": ("analyze", "List the clusters, or show one."),
     "rules": ("rules", "List what passing runs do, and failed runs do not."),

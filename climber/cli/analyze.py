@@ -7,6 +7,7 @@ import click
 
 from climber import analysis
 from climber.analysis import labelling
+from climber.cli.choices import scope_options
 from climber.cli.output import json_option, note, print_json, print_table, say
 from climber.config import Config, load_config
 from climber.domain.finding import DIAGNOSIS, EDITABLE_FAULTS, OTHER, Cluster, Period
@@ -14,37 +15,29 @@ from climber.errors import DiskError, SetupError
 from climber.models import Models
 from climber.store import Store
 from climber.store import clusters as stored
+from climber.store.agent_names import names_by_cluster, require_agent
 from climber.store.attempts import load_give_ups
 from climber.store.cases import sync_cases
 from climber.store.checks import kept_question
 from climber.store.diagnoses import load_diagnoses
+from climber.store.run_search import count_undated
 from climber.store.scope import ALL_RUNS, Scope
 from climber.store.trends import compare_periods
 from climber.util.text import Json, counted, one_line, storable
-from climber.util.times import parse_moment
 
 _LISTED = 20  # clusters that `analyze` prints
-
-_agent_option = click.option(
-    "--agent", metavar="NAME", help='Only this agent. "" is the runs that name none.'
-)
-_since_option = click.option(
-    "--since", metavar="AGE", help="Only runs since an age such as 7d, or a date such as 2026-01-31."
-)
 
 
 @click.command()
 @click.option(
     "--judge", is_flag=True, help="Have [analysis] judge diagnose failures, and read unscored runs."
 )
-@_agent_option
-@_since_option
+@scope_options
 @json_option
-def analyze(judge: bool, agent: str | None, since: str | None, as_json: bool) -> None:
+def analyze(judge: bool, scope: Scope, as_json: bool) -> None:
     """Find what went wrong in the stored runs, and cluster the failures."""
     config = load_config()
     store = Store(config.state)
-    scope = _scope(agent, since)
     _list(store, scope, refresh(config, store, judge, scope), as_json, _LISTED)
 
 
@@ -56,8 +49,7 @@ def analyze(judge: bool, agent: str | None, since: str | None, as_json: bool) ->
 @click.option("--merge-into", metavar="ID", help="Make it part of that cluster, now and on later nights.")
 @click.option("--unmerge", is_flag=True, help="Undo --merge-into.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=10, show_default=True, help="Runs to show.")
-@_agent_option
-@_since_option
+@scope_options
 @json_option
 def clusters(
     cluster_id: str | None,
@@ -67,8 +59,7 @@ def clusters(
     merge_into: str | None,
     unmerge: bool,
     limit: int,
-    agent: str | None,
-    since: str | None,
+    scope: Scope,
     as_json: bool,
 ) -> None:
     """List the clusters, or show the one whose id starts with ID."""
@@ -77,7 +68,6 @@ def clusters(
         raise SetupError('Use `climber clusters ID --mute "REASON"` or `climber clusters ID --unmute`.')
     config = load_config()
     store = Store(config.state)
-    scope = _scope(agent, since)
     if rename is not None or merge_into is not None or unmerge:
         cluster_id = _curate(config, store, cluster_id, rename, merge_into, unmerge)
     found = refresh(config, store, scope=scope, or_as_stored=True)
@@ -120,16 +110,10 @@ def refresh(
             raise
         note(f"These are the clusters of the last analysis. {error}")
     with store.read() as connection:
-        if scope.agent is not None and (scope.agent or None) not in (
-            known := stored.count_agents(connection)
-        ):
-            names = ", ".join(f'"{one_line(name or "")}"' for name in list(known)[:_LISTED]) or "none yet"
-            raise SetupError(f'No run has the agent "{one_line(scope.agent)}". The agents are: {names}.')
+        require_agent(connection, scope.agent)
+        if undated := count_undated(connection, scope):
+            note(f"The period leaves out {counted(undated, 'run')} with no time in the trace.")
         return stored.load_clusters(connection, scope)
-
-
-def _scope(agent: str | None, since: str | None) -> Scope:
-    return Scope(agent and storable(agent), None if since is None else parse_moment("--since", since))
 
 
 def choose(found: Sequence[Cluster], prefix: str, among: str = "") -> Cluster:
@@ -156,17 +140,17 @@ def _title(cluster: Cluster) -> str:
 def _list(store: Store, scope: Scope, found: Sequence[Cluster], as_json: bool, most: int) -> None:
     with store.read() as connection:
         outcomes, agents = stored.count_outcomes(connection, scope), stored.count_agents(connection, scope)
-        if undated := scope.since and stored.count_undated(connection, scope.agent):
-            note(f"--since leaves out {counted(undated, 'run')} with no time in the trace.")
+        names = names_by_cluster(connection, scope)
     shares = {c.id: _share(c, agents) for c in found}
     if as_json:
-        print_json(
-            {"outcomes": outcomes, "clusters": [_document(c) | {"share": shares[c.id]} for c in found]}
-        )
+        documents = [_document(c) | {"share": shares[c.id], "agents": names[c.id]} for c in found]
+        print_json({"outcomes": outcomes, "clusters": documents})
         return
     if not any(outcomes.values()):
         none = "There are no runs to analyze. Read some with `climber ingest PATH`."
-        say(f"There are no runs since {scope.since:%Y-%m-%d %H:%M %Z}." if scope.since else none)
+        ends = {"since": scope.since, "before": scope.until}
+        period = " and ".join(f"{word} {end:%Y-%m-%d %H:%M %Z}" for word, end in ends.items() if end)
+        say(f"There are no runs {period}." if period else none)
         return
     named = [cluster for cluster in found if cluster.id != OTHER]
     say(
@@ -177,9 +161,10 @@ def _list(store: Store, scope: Scope, found: Sequence[Cluster], as_json: bool, m
     if found:
         say()
         shown = [*named[:most], *found[len(named) :]]
+        has_several = len(agents) > 1 or len({name for each in names.values() for name in each}) > 1
         columns = {
             "ID": [c.id for c in shown],
-            **({"Agent": [one_line(c.agent or "-", 40) for c in shown]} if len(agents) > 1 else {}),
+            **({"Agent": [_agents(names[c.id]) for c in shown]} if has_several else {}),
             "Runs": [f"{c.runs:,}" for c in shown],
             "Share": [f"{shares[c.id]:.1%}" for c in shown],
             "State": ["" if c.id == OTHER else c.state for c in shown],
@@ -196,9 +181,13 @@ def _list(store: Store, scope: Scope, found: Sequence[Cluster], as_json: bool, m
         note("Most outcomes are unknown, so only visible faults are found. See `climber analyze --judge`.")
 
 
+def _agents(names: Sequence[str]) -> str:
+    return one_line(names[0], 40) + f" +{len(names) - 1}" * (len(names) > 1)
+
+
 def _share(cluster: Cluster, agents: Mapping[str | None, int]) -> float:
     """Of its agent's runs. The catch-all may have several agents."""
-    is_mixed = cluster.id == OTHER and cluster.agent is None
+    is_mixed = (cluster.id == OTHER and cluster.agent is None) or cluster.agent not in agents
     return cluster.runs / (sum(agents.values()) if is_mixed else agents[cluster.agent])
 
 
@@ -208,7 +197,7 @@ def _period(period: Period) -> str:
 
 
 def _show(store: Store, scope: Scope, cluster: Cluster, limit: int, as_json: bool) -> None:
-    if cluster.id != OTHER:
+    if cluster.id != OTHER and scope.agent is None:
         scope = scope._replace(agent=cluster.agent or "")
     with store.read() as connection:
         run_ids = stored.runs_of(connection, cluster.id, limit=limit, scope=scope)

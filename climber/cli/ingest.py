@@ -17,7 +17,7 @@ from climber.errors import SetupError
 from climber.ingest.report import IngestReport, Remark
 from climber.store import Store, forgetting
 from climber.store.journal import open_journal
-from climber.util.text import counted
+from climber.util.text import counted, listed, storable
 from climber.util.times import parse_moment
 
 _SHOWN = 20  # lines of one kind; --json has more
@@ -30,13 +30,18 @@ _OUTCOMES = {"pass": "passed", "fail": "failed", "unknown": "with no outcome"}
     "--scores", multiple=True, metavar="FILE", help="CSV or JSON Lines with id, score and feedback."
 )
 @click.option("--again", is_flag=True, help="Read unchanged files too, and replace their stored runs.")
+@click.option("--agent", metavar="NAME", help="The agent of the runs whose traces name none.")
 @json_option
-def ingest(paths: tuple[str, ...], scores: tuple[str, ...], again: bool, as_json: bool) -> None:
+def ingest(
+    paths: tuple[str, ...], scores: tuple[str, ...], again: bool, agent: str | None, as_json: bool
+) -> None:
     """Read traces into the store.
 
     A PATH is a file, a folder, a glob, or - for standard input. The format is detected. With no PATH and
     no --scores, the paths under [ingest] are read: by default, the folder traces/.
     """
+    if agent is not None and not agent.strip():
+        raise SetupError("--agent is empty. Give the agent's name, or leave the option out.")
     config = load_config()
     given = bool(paths or scores)
     console = Console(stderr=True, quiet=not sys.stderr.isatty())
@@ -49,6 +54,7 @@ def ingest(paths: tuple[str, ...], scores: tuple[str, ...], again: bool, as_json
             base=Path.cwd() if given else None,
             required=True,
             again=again,
+            agent=agent and storable(agent.strip()),
             progress=lambda runs: status.update(f"Reading: {counted(runs, 'run')}"),
         )
     for line in [*_shortened(report.rejections, report.rejected), *report.warnings]:
@@ -108,6 +114,11 @@ def _summary(report: IngestReport) -> Iterator[str]:
     if report.new_runs:
         yield "  " + ", ".join(f"{n:,} {_OUTCOMES[outcome]}" for outcome, n in report.outcomes.items())
         yield "  " + ", ".join(f"{n:,} {format}" for format, n in report.formats.items())
+    if report.unnamed:
+        names = [f'"{name}"' for name in report.unnamed]
+        shown = listed([*names[:3], f"{len(names) - 3:,} more"] if names[3:] else names)
+        unnamed = counted(sum(report.unnamed.values()), "run")
+        yield f"No agent is named in {unnamed}, now listed under {shown}. To name it, use --agent NAME."
     if report.files_unchanged:
         yield f"Skipped {counted(report.files_unchanged, 'unchanged file')}."
     if report.forgotten_runs:

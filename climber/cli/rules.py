@@ -3,26 +3,29 @@
 import click
 
 from climber.cli.analyze import refresh
+from climber.cli.choices import scope_options
 from climber.cli.output import json_option, print_json, print_table, say
 from climber.config import load_config
 from climber.store import Store
 from climber.store.rules import list_rules
 from climber.store.scope import Scope
-from climber.util.text import one_line, storable
+from climber.util.text import one_line
 
 
 @click.command()
-@click.option("--agent", metavar="NAME", help='Only this agent. "" is the runs that name none.')
+@scope_options
 @json_option
-def rules(agent: str | None, as_json: bool) -> None:
+def rules(scope: Scope, as_json: bool) -> None:
     """List the rules that passing runs keep, and how many runs break each."""
-    config, agent = load_config(), agent and storable(agent)
+    config = load_config()
     store = Store(config.state)
-    refresh(config, store, scope=Scope(agent), or_as_stored=True)
+    refresh(config, store, scope=scope, or_as_stored=True)
     with store.read() as connection:
-        found = [rule for rule in list_rules(connection) if agent in (None, rule["agent"] or "")]
+        found = list_rules(connection, scope)
     if as_json:
         print_json({"rules": found})
+    elif not found and (scope.since or scope.until):
+        say("No agent that has rules has runs in that period.")
     elif not found:
         say(
             "No rule tells the failed runs from those that passed. Rules are learnt from runs that have a "

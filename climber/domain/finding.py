@@ -74,6 +74,10 @@ class Period:
     runs: int  # in one cluster
     total: int  # of its agent
 
+    @property
+    def share(self) -> float:
+        return self.runs / self.total
+
 
 @dataclass(frozen=True)
 class PeriodComparison:
@@ -81,10 +85,13 @@ class PeriodComparison:
     last: Period
 
     @property
+    def change(self) -> float:
+        return self.last.share - self.before.share
+
+    @property
     def trend(self) -> Trend:
         """By the two-proportion z test with the pooled share, at two standard errors."""
         before, last = self.before, self.last
         pooled = (before.runs + last.runs) / (before.total + last.total)
         error = math.sqrt(pooled * (1 - pooled) * (1 / before.total + 1 / last.total))
-        change = last.runs / last.total - before.runs / before.total
-        return "steady" if abs(change) <= 2 * error else "rising" if change > 0 else "falling"
+        return "steady" if abs(self.change) <= 2 * error else "rising" if self.change > 0 else "falling"

@@ -14,18 +14,19 @@ from typing import TYPE_CHECKING
 
 from climber.domain.messages.unknown import describe_unknown
 from climber.errors import SetupError
-from climber.ingest import detection, files, inbox, workers
+from climber.ingest import detection, files, inbox, naming, workers
 from climber.ingest.batches import Batch, Rules
 from climber.ingest.inbox import InboxFile
 from climber.ingest.merging import Changes, merge
 from climber.ingest.reading import Rejected, Score
 from climber.ingest.report import IngestReport, Remark
 from climber.ingest.score_files import read_scores
-from climber.store import Connection, Store, identities, scores
+from climber.store import Connection, Store, agent_names, identities, scores
 from climber.store.runs import put_off_compaction
 from climber.store.sealing import seal_runs
 from climber.store.summaries import count_by_format
 from climber.util.interrupts import kept_interrupts
+from climber.util.text import counted
 
 if TYPE_CHECKING:  # each worker imports this module, and pydantic would be a third of its start
     from climber.config import Config
@@ -47,12 +48,14 @@ def ingest(
     base: Path | None = None,
     required: bool = False,
     again: bool = False,
+    agent: str | None = None,
     progress: Callable[[int], None] = lambda runs: None,
 ) -> IngestReport:
     """Reads files, folders, globs and "-", relative to `base` or else to the configuration's folder.
 
     A path that names nothing is passed over, unless `required`. `progress` gets the runs read so far.
     With `again`, files are read even if unchanged, and replace what an earlier release made of them.
+    `agent` names the agent of the runs whose traces name none, also of those that were read before.
     """
     base, settings = base or config.root, config.settings.ingest
     rules = Rules(settings.pass_score, tuple(settings.mask), settings.mask_emails)
@@ -69,7 +72,7 @@ def ingest(
             entries = inbox.entries(
                 connection, [f for f in found if f.path not in given_as_scores], rules.key, again
             )
-            nothing_new = not rows and all(entry.unchanged for entry in entries)
+            nothing_new = not (rows or agent) and all(entry.unchanged for entry in entries)
             if nothing_new and scores.is_settled(connection, rules.pass_score):
                 forgotten = identities.forgotten_or_not(connection, inbox.run_ids(entries))
                 return _finish(report, entries, changes, forgotten)
@@ -82,6 +85,8 @@ def ingest(
             with store.write() as connection:
                 put_off_compaction(connection)
                 merged = merge(connection, group, rules)
+                if merged.updated:
+                    agent_names.restore_names(connection)
                 identities.save_files(connection, inbox.record(entries, group, merged.failures))
             changes.new |= merged.new
             changes.updated |= merged.updated
@@ -93,6 +98,7 @@ def ingest(
         forgotten |= dict.fromkeys(changes.new, False)
         _count_outcomes(connection, report, changes, rules)
         seal_runs(connection, config)
+        _name_agents(connection, report, entries, changes, agent)
     return _finish(report, entries, changes, forgotten)
 
 
@@ -157,6 +163,27 @@ def _count_outcomes(connection: Connection, report: IngestReport, changes: Chang
         formats[format] += runs
         outcomes[outcome] += runs
     report.formats, report.outcomes = dict(formats.most_common()), dict(outcomes.most_common())
+
+
+def _name_agents(
+    connection: Connection,
+    report: IngestReport,
+    entries: Sequence[InboxFile],
+    changes: Changes,
+    agent: str | None,
+) -> None:
+    if not agent:
+        if changes.new:
+            report.unnamed = agent_names.save_fallbacks(
+                connection, naming.fallback_names(entries, changes.new)
+            )
+        return
+    named, kept = agent_names.give_name(connection, inbox.run_ids(entries), agent)
+    changes.updated.update(named)
+    if kept:
+        report.warnings.append(
+            f"--agent was not used for {counted(kept, 'run')} whose trace names its own agent."
+        )
 
 
 def _describe_files(report: IngestReport, entries: Sequence[InboxFile], stored: dict[str, bool]) -> None:

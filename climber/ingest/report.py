@@ -31,4 +31,5 @@ class IngestReport:
     waiting_scores: int = 0  # all in the store whose runs have not come
     formats: dict[str, int] = field(default_factory=dict)  # the new runs, by format
     outcomes: dict[str, int] = field(default_factory=dict)  # and by outcome
+    unnamed: dict[str, int] = field(default_factory=dict)  # runs that took their agent's name from a file's
     warnings: list[str] = field(default_factory=list)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from climber.errors import SetupError
-from climber.store.holdout import IS_HOLDOUT_RUN, without_text
+from climber.store.holdout import without_text
 from climber.store.queries import Parameters
+from climber.store.run_search import RunFilter, matching_runs
+from climber.store.scope import Moment, parse_scope
 from climber.store.summaries import BASELINE_RUNS, GATE_SCORES
 
 if TYPE_CHECKING:
@@ -26,10 +28,26 @@ _MEASURES = {
 class Charts:
     """Altair charts. They need the `notebooks` extra."""
 
-    def __init__(self, sql: Callable[[str, Parameters], pl.DataFrame]) -> None:
-        self._sql = sql
+    def __init__(
+        self, sql: Callable[[str, Parameters], pl.DataFrame], growth: Callable[..., pl.DataFrame]
+    ) -> None:
+        self._sql, self._growth = sql, growth
 
-    def failures(self, cluster: str | None = None) -> "altair.LayerChart":
+    def growth(self, days: int = 7, *, agent: str | None = None, until: Moment = None) -> "altair.LayerChart":
+        """Which failures grew in the last `days`, against those before, and the tool behind each."""
+        _require_altair()
+        from climber.project import drawing
+
+        return drawing.growth(self._growth(days, agent=agent, until=until), _BARS)
+
+    def failures(
+        self,
+        cluster: str | None = None,
+        *,
+        agent: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> "altair.LayerChart":
         """The share of runs in each cluster over time, or each cluster's size where all ran at once.
 
         Rollouts of candidates are left out: they say nothing of the agent as it is. So are agents that have
@@ -38,15 +56,16 @@ class Charts:
         _require_altair()
         from climber.project import drawing
 
-        runs = BASELINE_RUNS
+        runs, scope = "chosen", parse_scope(agent, since, until)
+        source = f"{runs} AS MATERIALIZED {BASELINE_RUNS}"
         members = f"""(
             SELECT happened_at, dated, r.agent, id, title FROM {runs} r JOIN cluster_runs USING (run_id)
             JOIN ({without_text("clusters")}) ON id = cluster_id WHERE starts_with(id, ?)
         )"""
-        chosen = [(cluster or "").lower()]
-        if period := self._period("happened_at", f"(FROM {runs} WHERE dated)"):
+        chosen = [*scope, (cluster or "").lower()]
+        if period := self._period("happened_at", f"(FROM {BASELINE_RUNS} WHERE dated)", scope):
             query = f"""
-                WITH members AS MATERIALIZED (FROM {members} WHERE dated), counts AS (
+                WITH {source}, members AS MATERIALIZED (FROM {members} WHERE dated), counts AS (
                     SELECT date_trunc('{period}', happened_at) AS period, id, title, count(*) AS runs
                     FROM members GROUP BY ALL
                 ), ranked AS (
@@ -66,6 +85,7 @@ class Charts:
             """
             return drawing.failure_trend(self._sql(query, chosen), period)
         query = f"""
+            WITH {source}
             SELECT id, title AS name, sum(part)::BIGINT AS part, sum(whole)::BIGINT AS whole
             FROM (SELECT id, title, agent, count(*) AS part FROM {members} GROUP BY ALL) m
             JOIN (SELECT agent, count(*) AS whole FROM {runs} GROUP BY ALL) r
@@ -75,19 +95,22 @@ class Charts:
         empty = "No clusters to show. `climber analyze` finds them."
         return drawing.shares(self._sql(query, chosen), "Failures by cluster", "Runs", empty)
 
-    def tool_errors(self) -> "altair.LayerChart":
+    def tool_errors(
+        self, *, agent: str | None = None, since: Moment = None, until: Moment = None
+    ) -> "altair.LayerChart":
         """The tools with the most calls that ended in an error."""
         _require_altair()
         from climber.project import drawing
 
+        chosen, values = matching_runs(RunFilter(parse_scope(agent, since, until)))
         query = f"""
             SELECT coalesce(name, '(no name)') AS id, id AS name,
                 count_if(is_error) AS part, count(*) AS whole
-            FROM steps WHERE kind = 'tool' AND NOT {IS_HOLDOUT_RUN}
+            FROM steps WHERE kind = 'tool' AND run_id IN ({chosen})
             GROUP BY 1 HAVING part > 0 ORDER BY part DESC, 1 LIMIT {_BARS}
         """
         empty = "No tool call ended in an error."
-        return drawing.shares(self._sql(query, None), "Tool errors", "Calls that failed", empty)
+        return drawing.shares(self._sql(query, values or None), "Tool errors", "Calls that failed", empty)
 
     def cost(self) -> "altair.LayerChart":
         """What runs cost over time, or how the cost of one varies where all ran at once.
@@ -136,11 +159,11 @@ class Charts:
         """
         return drawing.climb(self._sql(query, None))
 
-    def _period(self, column: str, source: str) -> str | None:
+    def _period(self, column: str, source: str, values: Parameters = None) -> str | None:
         """The unit of time that gives a readable number of bars, if any gives three."""
         counts = (f"count(DISTINCT date_trunc('{unit}', {column}))" for unit in ("hour", "day"))
         span = f"coalesce(date_diff('day', min({column}), max({column})), 0)"
-        hours, days, length = self._sql(f"SELECT {', '.join(counts)}, {span} FROM {source}", None).row(0)
+        hours, days, length = self._sql(f"SELECT {', '.join(counts)}, {span} FROM {source}", values).row(0)
         if length > 2 and days > 1:
             return "day" if length <= 90 else "week" if length <= 630 else "month"
         return "hour" if hours > 2 else None

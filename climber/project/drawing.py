@@ -14,6 +14,7 @@ _BLUE, _ORANGE, _GREY, _RED = "#3b7dbf", "#e8833a", "#a0a4ab", "#c9413a"
 _CLUSTERS = [_BLUE, _ORANGE, "#4f9d69", _RED, "#8f6bb8", "#d9b632", "#56b4c4"]
 _OUTCOMES = {"fail": _ORANGE, "pass": _BLUE, "unknown": _GREY}
 _VERDICTS = {"confirmed": _BLUE, "inconclusive": _GREY, "worse": _RED}
+_TRENDS = {"rising": _RED, "steady": _GREY, "falling": _BLUE}
 _ORIGINS = {"ingest": _BLUE, "rollout": _ORANGE}
 _PERIODS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo"}
 
@@ -50,6 +51,45 @@ def failure_trend(frame: pl.DataFrame, period: str) -> alt.LayerChart:
         alt.Tooltip("total:Q", title="of"),
     ]
     return _layers(title, bars.encode(color=_colour("cluster", colours, frame), tooltip=tips))
+
+
+def growth(frame: pl.DataFrame, most: int) -> alt.LayerChart:
+    """A line for each cluster, from its share before to its share now, for the `most` that moved most."""
+    title = "Failures by cluster: the period before ○, the last ●"
+    if frame.is_empty():
+        return _saying(title, "There are no clusters with dated runs from two days.")
+    shown = frame.top_k(most, by=pl.col("change").abs()).sort("change", "id", descending=[True, False])
+    rows = list(shown.iter_rows(named=True))
+    has_several = shown["agent"].n_unique() > 1
+    shown = shown.with_columns(
+        pl.selectors.date().cast(pl.String),
+        name=_labels(shown["title"], shown["id"]),
+        end=pl.max_horizontal("share", "share_before"),
+        note=pl.Series([_growth_note(row, has_several) for row in rows]),
+    )
+    base = alt.Chart(shown).encode(
+        y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=400, ticks=False, labelPadding=6)),
+        tooltip=[f"{name}:N" for name in ("id", "title", "agent", "tool", "first_day", "last_day")],
+    )
+    colour, axis = _colour("trend", _TRENDS, shown), alt.Axis(format="%", tickCount=5, grid=False)
+    colour["legend"].orient = "bottom"
+    layers = [
+        base.mark_rule(size=2).encode(
+            x=alt.X("share_before:Q", title="Share of the agent's runs", axis=axis),
+            x2="share:Q",
+            color=colour,
+        ),
+        base.mark_point(color="#555", fill="white", size=60, opacity=1).encode(x="share_before:Q"),
+        base.mark_circle(size=90, opacity=1).encode(x="share:Q", color=colour),
+        base.mark_text(align="left", dx=10).encode(x="end:Q", text="note:N"),
+    ]
+    cut = f" (the {most} of {frame.height:,} that moved most)" * (frame.height > most)
+    return _layers(title + cut, *layers, width=360, height=_ROW * shown.height)
+
+
+def _growth_note(row: dict[str, Any], with_agent: bool) -> str:
+    parts = [f"{row['runs_before']:,} → {row['runs']:,} runs", row["tool"], with_agent and row["agent"]]
+    return " · ".join(one_line(part, 40) for part in parts if part)
 
 
 def cost_trend(frame: pl.DataFrame, period: str, unit: str) -> alt.LayerChart:

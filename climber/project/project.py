@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,15 +18,28 @@ from climber.project.displays import Cluster, Packet, Run
 from climber.project.reading import reading
 from climber.review.blocks import as_markdown
 from climber.store import Connection, Store, holdout
+from climber.store.agent_names import require_agent
 from climber.store.clusters import load_clusters
-from climber.store.database import records
+from climber.store.database import AMONG, listed, records
+from climber.store.growth import list_growth
 from climber.store.labels import find_run_ids
 from climber.store.queries import Parameters, query_frame
+from climber.store.rules import RULES_IN_SCOPE
+from climber.store.run_search import OUTCOMES, RunFilter, find_runs
 from climber.store.runs import load_runs
+from climber.store.scope import ALL_RUNS, Moment, Scope, parse_scope
 from climber.util.text import counted, one_line
 
 if TYPE_CHECKING:
     import optuna
+
+_MOST_DAYS = 3660
+_PERIOD = {"runs": int, "total": int, "share": float, "first_day": date, "last_day": date}
+_GROWTH = {
+    **dict.fromkeys(("id", "title", "agent", "tool"), str),
+    **{"change": float, "trend": str},
+    **{f"{name}{ending}": kind for ending in ("", "_before") for name, kind in _PERIOD.items()},
+}
 
 
 class Project:
@@ -35,7 +49,7 @@ class Project:
         self._config = load_config(_folder(Path(path).expanduser().absolute()))
         self._store = Store(self._config.state)
         self.root: Path = self._config.root
-        self.charts = Charts(self._guarded_sql)
+        self.charts = Charts(self._guarded_sql, self.growth)
 
     def __repr__(self) -> str:
         if not self._store.path.exists():
@@ -49,9 +63,32 @@ class Project:
         with reading(self._store) as connection:
             return query_frame(connection, query, parameters)
 
-    def runs(self) -> pl.DataFrame:
-        """One row for each execution of an agent, the oldest first."""
-        return self._view("runs", "coalesce(started_at, stored_at), run_id")
+    def runs(
+        self,
+        text: str | None = None,
+        *,
+        agent: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
+        outcome: str | None = None,
+        tool: str | None = None,
+        error: str | None = None,
+        cluster: str | None = None,
+    ) -> pl.DataFrame:
+        """One row for each execution of an agent, the oldest first.
+
+        The arguments are the filters of `climber runs`. With any of them, holdout runs are left out.
+        """
+        scope, order = parse_scope(agent, since, until), "coalesce(started_at, stored_at), run_id"
+        if outcome not in (None, *OUTCOMES):
+            raise SetupError(f'"{one_line(outcome)}" is no outcome. Give "pass", "fail" or "unknown".')
+        cluster = None if cluster is None else self.cluster(cluster).id
+        wanted = RunFilter(scope, text, outcome, tool=tool, error=error, cluster=cluster)
+        if wanted == RunFilter():
+            return self._view("runs", order)
+        with self._scoped(scope) as connection:
+            query = f"FROM runs WHERE run_id {AMONG} ORDER BY {order}"
+            return query_frame(connection, query, [listed(find_runs(connection, wanted)[1])])
 
     def steps(self) -> pl.DataFrame:
         """Every run's messages, model calls, tool calls and grades."""
@@ -61,17 +98,41 @@ class Project:
         """What went wrong in each run, as of the last analysis."""
         return self._view("findings", "run_id, position, signature")
 
-    def clusters(self) -> pl.DataFrame:
-        """Failed runs that share a cause, the largest first, and the catch-all last."""
-        return self._view("clusters", "id = 'other', runs DESC, id")
+    def clusters(
+        self, *, agent: str | None = None, since: Moment = None, until: Moment = None
+    ) -> pl.DataFrame:
+        """Failed runs that share a cause, the largest first, and the catch-all last.
+
+        With an agent or a period, `runs` and `trend` are of those runs alone.
+        """
+        frame = self._view("clusters", "id = 'other', runs DESC, id")
+        if (scope := parse_scope(agent, since, until)) == ALL_RUNS:
+            return frame
+        with self._scoped(scope) as connection:
+            counts = [(c.id, c.runs, c.trend) for c in load_clusters(connection, scope)]
+        chosen = pl.DataFrame(counts, frame.select("id", "runs", "trend").schema, orient="row")
+        frame = frame.update(chosen, on="id", how="inner", include_nulls=True)
+        return frame.sort(pl.col("id") == "other", -pl.col("runs"), "id")
+
+    def growth(self, days: int = 7, *, agent: str | None = None, until: Moment = None) -> pl.DataFrame:
+        """Each cluster's share of its agent's runs in the last `days` and in those before, with its tool.
+
+        The share that grew most is first. `charts.growth` draws it.
+        """
+        if not (isinstance(days, int) and 0 < days <= _MOST_DAYS):
+            raise SetupError(f"days should be a whole number from 1 to {_MOST_DAYS}, such as 7 for a week.")
+        scope = parse_scope(agent, None, until)
+        with self._scoped(scope) as connection:
+            return pl.DataFrame(list_growth(connection, scope, days), _GROWTH)
 
     def cluster_runs(self) -> pl.DataFrame:
         """Each failed run's main cluster."""
         return self._view("cluster_runs", "cluster_id, run_id")
 
-    def rules(self) -> pl.DataFrame:
+    def rules(self, *, agent: str | None = None, since: Moment = None, until: Moment = None) -> pl.DataFrame:
         """What each agent's passing runs keep to, in words. The rule that most failures break is first."""
-        return self._view("rules", "agent NULLS FIRST, failed DESC, id")
+        with self._scoped(scope := parse_scope(agent, since, until)) as connection:
+            return query_frame(connection, RULES_IN_SCOPE, scope)
 
     def labels(self) -> pl.DataFrame:
         """What people have said of runs, beside what the trace and the judge said. The oldest is first."""
@@ -160,6 +221,12 @@ class Project:
     def _guarded_sql(self, query: str, parameters: Parameters) -> pl.DataFrame:
         with self._guarded() as connection:
             return query_frame(connection, query, parameters)
+
+    @contextmanager
+    def _scoped(self, scope: Scope) -> Iterator[Connection]:
+        with self._guarded() as connection:
+            require_agent(connection, scope.agent)
+            yield connection
 
     @contextmanager
     def _guarded(self) -> Iterator[Connection]:

@@ -128,11 +128,6 @@ def count_agents(connection: Connection, scope: Scope = ALL_RUNS) -> dict[str | 
     return dict(connection.execute(query, scope).fetchall())
 
 
-def count_undated(connection: Connection, agent: str | None) -> int:
-    query = f"SELECT count(*) FROM {IN_SCOPE} WHERE NOT dated"
-    return int(connection.execute(query, Scope(agent)).fetchall()[0][0])
-
-
 def count_outcomes(connection: Connection, scope: Scope = ALL_RUNS) -> dict[str, int]:
     """How many analyzed runs have each outcome."""
     return _count(connection, "true", [*scope])

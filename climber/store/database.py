@@ -239,7 +239,9 @@ def listed(values: Iterable[str]) -> str:
     return json.dumps(list(values))
 
 
-def records(connection: Connection, query: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
+def records(
+    connection: Connection, query: str, parameters: Sequence[object] | Mapping[str, object] = ()
+) -> list[dict[str, Any]]:
     """A query's rows, by column name."""
     cursor = connection.execute(query, parameters)
     names = [column[0] for column in cursor.description]

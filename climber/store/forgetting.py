@@ -43,7 +43,7 @@ def forget_runs(store: Store, run_ids: Collection[str], before: datetime | None 
         delete_runs(connection, list(run_ids))
         ids = listed(run_ids)
         connection.execute(f"UPDATE internal.identities SET forgotten = true WHERE run_id {AMONG}", [ids])
-        for table in ("internal.rollouts", "internal.labels"):
+        for table in ("internal.rollouts", "internal.labels", "internal.agent_names"):
             connection.execute(f"DELETE FROM {table} WHERE run_id {AMONG}", [ids])
         connection.execute(
             "DELETE FROM internal.long_replies WHERE run_id NOT IN (SELECT run_id FROM internal.rollouts)"

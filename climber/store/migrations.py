@@ -28,7 +28,12 @@ MIGRATIONS = [
         "2_give_ups",
         "2_rules",
     ),
-    _sql("3_labels", "3_shown", "3_sealed"),
+    _sql(
+        "3_labels",
+        "3_shown",
+        "3_sealed",
+        "3_agents",  # It defines the view `runs`, so any other change to that view belongs in it.
+    ),
 ]
 
 

@@ -12,6 +12,7 @@ from climber.domain.finding import PARTING, TOPIC, Finding
 from climber.domain.rule import RULE, Rule
 from climber.domain.run import Step
 from climber.store.database import AMONG, Connection, insert, listed, records
+from climber.store.scope import ALL_RUNS, IN_SCOPE, Scope
 from climber.util.text import Json
 
 _OF_AGENT = "agent IS NOT DISTINCT FROM $agent"
@@ -59,8 +60,24 @@ def load_rules(connection: Connection) -> dict[str | None, list[Rule]]:
     return dict(rules)
 
 
-def list_rules(connection: Connection) -> list[dict[str, Json]]:
-    rows = records(connection, "FROM rules ORDER BY agent NULLS FIRST, failed DESC, id")
+# The rules of the agents that have runs in a Scope, which is its parameters, with the counts of those runs.
+RULES_IN_SCOPE = f"""
+    WITH chosen AS (SELECT run_id, agent, outcome FROM {IN_SCOPE}), broken AS (
+        SELECT
+            split_part(signature, '#', -1) AS id, count(*) FILTER (outcome = 'fail') AS f,
+            count(*) FILTER (outcome = 'pass') AS p, count(*) FILTER (outcome = 'unknown') AS u
+        FROM internal.findings JOIN chosen USING (run_id) WHERE kind = 'rule' GROUP BY 1
+    )
+    SELECT * FROM (
+        SELECT r.* REPLACE (coalesce(f, 0) AS failed, coalesce(p, 0) AS passed, coalesce(u, 0) AS unknown)
+        FROM rules r LEFT JOIN broken USING (id)
+        WHERE coalesce(r.agent, '') IN (SELECT coalesce(agent, '') FROM chosen)
+    ) ORDER BY agent NULLS FIRST, failed DESC, id
+"""
+
+
+def list_rules(connection: Connection, scope: Scope = ALL_RUNS) -> list[dict[str, Json]]:
+    rows = records(connection, RULES_IN_SCOPE, scope)
     return [row | {"definition": json.loads(row["definition"])} for row in rows]
 
 

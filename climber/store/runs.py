@@ -49,17 +49,17 @@ def load_runs(connection: Connection, run_ids: Sequence[str], *, rated: bool = T
         return []
     wanted = [listed(run_ids)]
     runs = {}
-    for row in records(connection, f"SELECT * FROM {_rows_of('runs')}", wanted):
+    for row in records(connection, f"SELECT * FROM {rows_of('runs')}", wanted):
         own = {} if rated else {name: row[f"own_{name}"] for name in VERDICT_FIELDS}
         runs[row["run_id"]] = run_from_row(row | own)
     columns = ", ".join(Step.__struct_fields__)
-    query = f"SELECT run_id, {columns} FROM {_rows_of('steps')} ORDER BY position"
+    query = f"SELECT run_id, {columns} FROM {rows_of('steps')} ORDER BY position"
     for run_id, *fields in connection.execute(query, wanted).fetchall():
         runs[run_id].steps.append(Step(*fields))
     return [runs[run_id] for run_id in run_ids if run_id in runs]
 
 
-def _rows_of(table: str) -> str:
+def rows_of(table: str) -> str:
     """Finding the rows first spares DuckDB from reading the text of all the others."""
     return f"internal.{table} WHERE rowid IN (SELECT rowid FROM internal.{table} WHERE run_id {AMONG})"
 

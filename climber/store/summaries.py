@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from climber.store.database import AMONG, Connection, listed
+from climber.store.scope import IN_SCOPE
 
 # Sources for a FROM clause. Rollouts of candidates are not baseline: they say nothing of the agent as it is.
-BASELINE_RUNS = "(FROM internal.analyzed WHERE baseline)"
+BASELINE_RUNS = f"(FROM {IN_SCOPE} WHERE baseline)"  # It takes a Scope as its parameters.
 GATE_SCORES = """(
     SELECT
         id, number,

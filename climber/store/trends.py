@@ -11,7 +11,9 @@ _WEEK = 7
 _FIRST_DAY = date(1970, 1, 1)
 
 
-def compare_periods(connection: Connection, scope: Scope = ALL_RUNS) -> dict[str, PeriodComparison]:
+def compare_periods(
+    connection: Connection, scope: Scope = ALL_RUNS, length: int | None = None
+) -> dict[str, PeriodComparison]:
     """For the clusters that have dated runs, all of one agent that has runs in two periods.
 
     A night chooses its rollouts for their failures, so they count only where production has no such run.
@@ -31,13 +33,17 @@ def compare_periods(connection: Connection, scope: Scope = ALL_RUNS) -> dict[str
     for cluster_id, sources in shown.items():
         source = min(sources, key=lambda source: source[1] != "ingest")
         if len({agent for agent, _ in sources}) == 1 and len(totals[source]) > 1:
-            compared[cluster_id] = _compare(sources[source], totals[source])
+            compared[cluster_id] = _compare(sources[source], totals[source], length)
     return compared
 
 
-def _compare(shown: Mapping[int, int], totals: Mapping[int, int]) -> PeriodComparison:
-    """Periods are weeks once there are two, and days until then. Each ends on a day that has runs."""
-    length = _WEEK if max(totals) - min(totals) + 1 >= 2 * _WEEK else 1
+def _compare(shown: Mapping[int, int], totals: Mapping[int, int], days: int | None) -> PeriodComparison:
+    """Periods are weeks once there are two, and days until then. Each ends on a day that has runs.
+
+    A number of `days` that is asked for holds as soon as there are runs from before the last such period.
+    """
+    span = max(totals) - min(totals) + 1
+    length = days if days and span > days else _WEEK if span >= 2 * _WEEK else 1
 
     def ending(last: int) -> Period:
         days = range(last - length + 1, last + 1)

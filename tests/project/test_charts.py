@@ -83,3 +83,12 @@ def test_charts_of_nothing_say_so_and_without_altair_say_what_to_install(tmp_pat
     for chart in each:
         with pytest.raises(climber.ClimberError, match=r"harness-climber\[notebooks\]"):
             chart()
+
+
+def test_growth_names_the_tool_and_charts_take_a_period(tmp_path):
+    charts = made(tmp_path, timedelta(days=7))
+    [row], svg = drawn(charts.growth())
+    assert (row["share_before"], row["share"]) == (0.3, 0.4) and "3 → 4 runs · &lt;b&gt;find" in svg
+    assert "no clusters with dated runs from two days" in drawn(charts.growth(until="2026-03-09"))[1]
+    assert "4 of 10" in drawn(charts.tool_errors(since="2026-03-30"))[1]
+    assert [row["runs"] for row in drawn(charts.failures(agent="chat", until="2026-03-16"))[0]] == [1, 2]

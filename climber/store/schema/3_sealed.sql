@@ -20,17 +20,6 @@ WHERE input_key IN (
     UNION ALL SELECT unnest(from_json(getvariable('holdout_keys')::VARCHAR, '["VARCHAR"]'))
 );
 
-CREATE OR REPLACE VIEW runs AS
-SELECT
-    * EXCLUDE (input_is_json, output_is_json, own_outcome, own_score, own_feedback, input_keys),
-    CASE
-        WHEN run_id IN (SELECT run_id FROM internal.holdout_runs) THEN 'holdout'
-        WHEN case_id IN (SELECT case_id FROM internal.cases) THEN 'dev'
-        WHEN run_id IN (SELECT run_id FROM internal.run_sides) AND EXISTS (FROM internal.run_sides WHERE sealed)
-            THEN 'dev'
-    END AS split
-FROM internal.runs;
-
 -- As before, but a backtest's reply is never analyzed: it is one step, and would read as a run that stops.
 CREATE OR REPLACE VIEW internal.visible_runs AS
 SELECT r.*, coalesce(o.on_base, true) AS baseline

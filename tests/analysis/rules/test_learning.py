@@ -118,4 +118,5 @@ def test_rules_are_listed_in_words(project):
     [rule] = cli(project.folder, "rules", "--json", "--agent", "shop").json["rules"]
     assert (rule["words"], rule["failed"], rule["definition"]["demand"]["argument"]) == (MODE, 16, "mode")
     assert climber.open(project.folder).rules().select("id", "words").rows() == [(rule["id"], MODE)]
+    assert climber.open(project.folder).rules(since="1d").is_empty()
     assert '"shop"' in cli(project.folder, "rules", "--agent", "shoe", code=2).stderr
