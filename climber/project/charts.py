@@ -29,7 +29,9 @@ class Charts:
     """Altair charts. They need the `notebooks` extra."""
 
     def __init__(
-        self, sql: Callable[[str, Parameters], pl.DataFrame], growth: Callable[..., pl.DataFrame]
+        self,
+        sql: Callable[[str, Parameters], pl.DataFrame],
+        growth: Callable[..., pl.DataFrame] | None = None,
     ) -> None:
         self._sql, self._growth = sql, growth
 
@@ -38,6 +40,8 @@ class Charts:
         _require_altair()
         from climber.project import drawing
 
+        if self._growth is None:
+            raise SetupError("This chart needs a project. Use `climber.open().charts.growth()`.")
         return drawing.growth(self._growth(days, agent=agent, until=until), _BARS)
 
     def failures(
