@@ -7,6 +7,7 @@ import re
 import shlex
 import tomllib
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ from climber.util.syntax_hints import syntax_advice
 from climber.util.text import fold, read_text
 
 FILE_NAME = "climber.toml"
+_MODULE_FILES = [top + "{}" + end for top in ("", "src/") for end in (".py", "/__init__.py", "/__main__.py")]
 
 
 def _shaped(pattern: str, example: str) -> AfterValidator:
@@ -73,6 +75,19 @@ def _ids(value: object) -> object:
     return [str(item) if isinstance(item, int) else item for item in items]
 
 
+def _variable(value: object) -> object:
+    if not isinstance(value, str | int | float) or "\0" in str(value):  # The message must not quote it.
+        raise ValueError("each value must be text, a number, true or false")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _not_ours(name: str) -> str:
+    if name.startswith(("CLIMBER_", "GIT_CEILING")):
+        raise ValueError(f"Climber sets {name} itself")
+    return name
+
+
+VariableName = Annotated[str, _shaped(r"[A-Za-z_]\w*", "LOG_LEVEL"), AfterValidator(_not_ours)]
 Command = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
 Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Paths = Annotated[Strings, AfterValidator(lambda paths: [posixpath.normpath(path) for path in paths])]
@@ -127,6 +142,14 @@ class Program(Section):
     persistent: bool = False
     timeout: Seconds = 300
 
+    def named_paths(self) -> set[str]:
+        """The files that its words and modules may stand for."""
+        words = self.command or []
+        modules = [after for before, after in pairwise(words) if before == "-m"]
+        modules += [self.python.rpartition(":")[0]] if self.python else []
+        files = [form.format(module.replace(".", "/")) for module in modules for form in _MODULE_FILES]
+        return {posixpath.normpath(word) for word in (*words, *modules, *files)}
+
 
 class AgentSettings(Program):
     harness: str | None = None  # a folder that Climber's own loop runs
@@ -136,6 +159,7 @@ class AgentSettings(Program):
     setup: Command | None = None
     sandbox: Literal["bubblewrap"] | Command | None = None
     sandbox_network: bool = True
+    env: dict[VariableName, Annotated[str, BeforeValidator(_variable)]] = {}
 
     @rule(mode="after")
     def _check(self) -> Self:
@@ -162,6 +186,20 @@ class GraderSettings(Program):
         if self.kind == "rubric" and not self.model:
             raise ValueError('the rubric grader needs model = "openai:NAME" or "anthropic:NAME"')
         return self._one_of("kind", "command", "python")
+
+
+class UserSettings(Program):
+    """Who plays the user in a case of several turns."""
+
+    model: ModelName | None = None
+    instructions: str = ""
+    max_turns: int = Field(default=20, gt=0)
+
+    @rule(mode="after")
+    def _check(self) -> Self:
+        if self.instructions and not self.model:
+            raise ValueError("instructions are for a model")
+        return self._one_of("model", "command", "python")
 
 
 class AnalystSettings(Section):
@@ -313,6 +351,7 @@ class Settings(Section):
     cases: CaseSettings = CaseSettings()
     agent: AgentSettings | None = None
     grader: GraderSettings | None = None
+    user: UserSettings | None = None
     backtest: BacktestSettings | None = None
     analyst: AnalystSettings = AnalystSettings()
     models: dict[ModelName, ModelSettings] = {}
@@ -376,7 +415,7 @@ def load_config(start: Path | None = None) -> Config:
 def _lowered(table: dict[str, Any], keep: bool = False) -> dict[str, Any]:
     """Names in any letter case. Those of models, searched settings and variables are kept as written."""
     return {
-        key if keep else key.lower(): _lowered(item, key.lower() in ("models", "search", "variables"))
+        key if keep else key.lower(): _lowered(item, key.lower() in ("models", "search", "variables", "env"))
         if isinstance(item, dict)
         else item
         for key, item in table.items()
@@ -400,6 +439,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "cases": CaseSettings,
     "agent": AgentSettings,
     "grader": GraderSettings,
+    "user": UserSettings,
     "backtest": BacktestSettings,
     "analyst": AnalystSettings,
     "models": ModelSettings,

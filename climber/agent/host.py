@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from climber.agent import reports
+from climber.agent.earlier_turns import take_up
 from climber.agent.harness import Harness
 from climber.agent.replay import replay
 from climber.agent.settings import load_settings
@@ -79,6 +80,8 @@ def answer(
         crash = request["replay"] and replay(harness, to_steps(request["replay"])).crash
         return {"output": crash or ""}
     loop.seed = request["seed"]
+    if "turn" in request:
+        take_up(loop, request["messages"])
     retried, timer = None, None
     for step in loop.run(as_text(request["input"])):
         if isinstance(step, Retry):

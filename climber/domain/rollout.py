@@ -1,5 +1,6 @@
 """What is recorded of a rollout."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -80,3 +81,22 @@ class Charge(msgspec.Struct):
 
     id: str
     night: int
+
+
+def reported_usage(reply: Mapping[str, Json]) -> tuple[int | None, int | None, float | None]:
+    """Tokens in, tokens out and dollars, where a program's reply gives them."""
+    counts = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
+    tokens_in = _amount(counts.get("input_tokens", counts.get("prompt_tokens")))
+    tokens_out = _amount(counts.get("output_tokens", counts.get("completion_tokens")))
+    if tokens_in is None and tokens_out is None:
+        tokens_in = _amount(counts.get("total_tokens"))
+    whole_in, whole_out = (None if tokens is None else int(tokens) for tokens in (tokens_in, tokens_out))
+    return whole_in, whole_out, _amount(reply.get("cost_usd"))
+
+
+def _amount(value: Json) -> float | None:
+    try:
+        amount = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return amount if math.isfinite(amount) and 0 <= amount < 1e15 else None

@@ -3,22 +3,26 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from climber.domain.case import Case
+from climber.domain.messages import to_steps
 from climber.domain.near_duplicates import find_near_duplicates
 from climber.errors import OutageError, SetupError
 from climber.evaluation import preflight
 from climber.evaluation.executors import reads
-from climber.evaluation.executors.commands import SCRIPTS, check_reach
+from climber.evaluation.executors.commands import check_reach
+from climber.evaluation.executors.conversation.users import USER_FAILED
 from climber.evaluation.executors.local import LocalExecutor
 from climber.evaluation.executors.protocol import Execution
 from climber.evaluation.parameters import SearchParameters
 from climber.evaluation.statistics import detectable
 from climber.models import Models
+from climber.processes.variables import rollout_masker
 from climber.repo import HarnessRepo
-from climber.util.text import counted, one_line
+from climber.repo.harness import SCRIPTS
+from climber.util.text import Json, counted, one_line
 
 _SEED = 1
 _CACHE_NAME = re.compile(r"(?<!__py)(?<!mypy_)(?<!ruff_)(?<!pytest_)cache|\.langchain\.db", re.IGNORECASE)
@@ -47,16 +51,20 @@ def examine(harness: HarnessRepo, cases: list[Case]) -> Iterator[Check]:
     check_reach(harness, editable)
     preflight.check_cases(harness, cases)
     yield _check_cases(cases)
-    case = next(case for case in cases if case.split == "dev")
     with closing(LocalExecutor(harness, 1)) as executor:
+        dev = [case for case in cases if case.split == "dev"]
+        case = next(filter(executor.scenario, dev), dev[0])
         executor.start(Models(harness.config.settings))
         preflight.check_analyst(harness, executor.copies)
         folder = executor.copies.make(harness.base)
         records_reads = reads.records_reads(folder)
         reads.mark_unread(folder, editable)
         done = executor.run_in(executor.build(folder), case, _SEED)
-        if done.reply is None:
+        done = _masked(done, harness)
+        if done.reply is None or done.fault:
             raise _failure(done, case)
+        if executor.scenario(case):
+            yield _check_user(harness, done.reply)
         output = one_line(done.reply["output"], 80)
         yield Check("agent", f"answered {case.id} in {done.seconds:.2f} s: {output}")
         if done.outage:
@@ -80,6 +88,22 @@ def _check_cases(cases: list[Case]) -> Check:
     if gain := detectable(duplicates.independent):
         return Check("cases", f"{sizes}, enough to confirm a gain of about {gain * 100:.0f} points")
     return Check("cases", f"{sizes}: too few to confirm any gain. Packets will be marked unconfirmed.", True)
+
+
+def _masked(done: Execution, harness: HarnessRepo) -> Execution:
+    mask = rollout_masker(harness.config.settings).value
+    return replace(done, reply=mask(done.reply), feedback=mask(done.feedback), outage=mask(done.outage))
+
+
+def _check_user(harness: HarnessRepo, reply: dict[str, Json]) -> Check:
+    turns, user = counted(reply["user"]["turns"], "turn"), harness.config.settings.user
+    if user is None:
+        advice = "Add [user] with a model, and it answers what the agent really asks."
+        return Check("user", f"replayed {turns} word for word. {advice}", True)
+    if reply["user"]["turns"] == user.max_turns and reply.get("stop_reason") == "max_turns":
+        return Check("user", f"was not done after {turns}. If that is usual, raise [user] max_turns.", True)
+    first = next(step.output for step in to_steps(reply["messages"]) if step.kind == "user")
+    return Check("user", f"was done after {turns}, which began: {one_line(first, 80)}")
 
 
 def _check_caches(harness: HarnessRepo, folder: Path) -> Check:
@@ -106,7 +130,7 @@ def _answers_alike_without(executor: LocalExecutor, editable: list[str], case: C
         return False
     for path in editable:
         (folder / path).unlink()
-    return executor.run_in(folder, case, _SEED).reply == done.reply
+    return _masked(executor.run_in(folder, case, _SEED), executor.harness).reply == done.reply
 
 
 def _check_loading(harness: HarnessRepo, editable: list[str], unread: list[str]) -> Check:
@@ -128,6 +152,8 @@ def _check_loading(harness: HarnessRepo, editable: list[str], unread: list[str])
 
 
 def _failure(done: Execution, case: Case) -> Exception:
+    if done.outage and done.outage.startswith(USER_FAILED):
+        return OutageError(f"On {case.id}, {done.outage}. Check [user]; see docs/conversations.md.")
     if done.outage:
         return OutageError(
             f"The agent reported an outage on {case.id}: {done.outage}. Try again when it is over."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from climber.config import FILE_NAME
 from climber.domain.case import Case, is_check
+from climber.domain.conversation import scenario_of
 from climber.domain.night import SMALLEST_NIGHT, Night
 from climber.errors import SetupError
 from climber.evaluation.executors.commands import check_command
@@ -54,6 +55,11 @@ def check_cases(harness: HarnessRepo, cases: list[Case]) -> None:
             raise SetupError(f"{name}:{case.line}: {problem}")
     for model in {ClusterCheck.read(case.expected).model for case in cases if is_check(case.expected)} - {""}:
         Models(harness.config.settings).get(model)  # It raises for a missing key or price.
+    if harness.config.settings.user and not any(scenario_of(case.input, has_user=True) for case in cases):
+        raise SetupError(
+            f"[user] is set, and no case in {name} has a goal or a recorded conversation for it to play. "
+            'Write one as {"input": {"goal": "Cancel order A1"}}; see docs/conversations.md.'
+        )
     ids = {case.id for case in cases}
     if missing := [key for key in harness.config.settings.cases.required if key not in ids]:
         raise SetupError(f'[cases] required names "{one_line(missing[0])}", and {name} has no such id.')

@@ -51,6 +51,7 @@ class Models:
         caps = settings.night.max_model_usd, settings.night.max_model_tokens
         self._night = account or Account(*caps, "[night] max_model_usd", "[night] max_model_tokens", spent)
         self._tracker = SpendTracker()
+        self.headroom = _NOTHING  # what the caps must have left for a call in mid-rollout to be made
         self._endpoints: dict[Address, Endpoint] = {}
         self._lock = threading.Lock()
         self._cancel = threading.Event()
@@ -58,6 +59,10 @@ class Models:
     @property
     def spent(self) -> Spend:
         return self._night.spent
+
+    def count(self, spent: Spend) -> None:
+        """Adds to the night's bill what another program reports to have spent."""
+        self._tracker.add(self._night, spent)
 
     def lower_cap(self, usd: float, setting: str) -> None:
         """Lowers the night's cap on dollars, if it is higher. Messages then call it `setting`."""

@@ -35,6 +35,11 @@ class Model:
         return self._accounts[0].spent
 
     @property
+    def worst_case(self) -> Spend:
+        """What the caps had to have left for its latest call."""
+        return self._accounts[0].last_held
+
+    @property
     def room(self) -> int:
         """The bytes that a request may have. It falls whenever a server says that one was too long."""
         return BYTES_A_TOKEN * min(each.context_tokens - each.output_tokens for each in self._chain)

@@ -67,6 +67,7 @@ class Account:
     tokens_setting: str
     spent: Spend = field(default_factory=Spend)
     held: list[Spend] = field(default_factory=list)  # for calls under way
+    last_held: Spend = field(default_factory=Spend)
 
     def objection(self, more: Spend) -> SpendingCapError | None:
         total = self.spent + more
@@ -97,6 +98,11 @@ class SpendTracker:
                 self._settled.wait()
             for account in accounts:
                 account.held.append(worst)
+                account.last_held = worst
+
+    def add(self, account: Account, cost: Spend) -> None:
+        with self._settled:
+            account.spent += cost
 
     def settle(self, accounts: Sequence[Account], worst: Spend, cost: Spend) -> None:
         with self._settled:

@@ -28,7 +28,9 @@ def load(target: str) -> Callable[[Any], Any]:
 
 def as_reply(role: str, result: Any) -> Any:
     """A function may return the bare output or score."""
-    key = "output" if role == "agent" else "score"
+    key = "score" if role == "grader" else "output"
+    if role == "user" and isinstance(result, dict) and "done" in result:
+        return result
     return result if isinstance(result, dict) and (key in result or "error" in result) else {key: result}
 
 

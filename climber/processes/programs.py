@@ -1,4 +1,4 @@
-"""Asks an agent or grader one question: JSON in on stdin, JSON out on stdout."""
+"""Asks an agent, grader or simulated user one question: JSON in on stdin, JSON out on stdout."""
 
 import json
 import math
@@ -19,11 +19,11 @@ from climber.processes.replies import find_reply, is_provider_trouble, plain_tex
 from climber.util.nesting import TOO_DEEP, is_too_deep
 from climber.util.text import Json, as_text
 
-Role = Literal["agent", "grader", "render"]
+Role = Literal["agent", "grader", "render", "user"]
 Wrap = Callable[[list[str], Path], list[str]]
 
+_REPLY_KEYS = {"agent": ["output"], "grader": ["score"], "render": ["system"], "user": ["output", "done"]}
 ROLLOUT_ENV = {"CLIMBER_ROLLOUT": "1"}
-_REPLY_KEYS = {"agent": "output", "grader": "score", "render": "system"}
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL in sysexits.h
 _GRACE = 1.0  # seconds for a persistent process to leave once its input has ended
 MOST_LEAVING = 16  # processes that were asked to leave, and have yet to be waited for
@@ -54,7 +54,7 @@ class Runner:
     ) -> None:
         self.command = command_line(role, program, root)
         self._role, self._program, self._children, self._most_idle = role, program, children, most_idle
-        self._keys = [_REPLY_KEYS[role]]
+        self._keys = _REPLY_KEYS[role]
         self._wrap: Wrap = wrap or (lambda command, _: command)
         self._variables: Callable[[Path], dict[str, str]] = lambda folder: ROLLOUT_ENV | variables(folder)
         self._idle: list[tuple[Path, Child]] = []
@@ -106,7 +106,7 @@ class Runner:
         if kept and ended.code == 0 and not ended.stdout.strip():
             return self._ask_persistent(folder, data)  # It was already leaving, and never saw the request.
         reply = find_reply(ended.stdout, self._keys) if ended.code is None else None
-        if reply is None or self._keys[0] not in reply:
+        if reply is None or reply.keys().isdisjoint(self._keys):
             # If that error was only a log line, its reply is still to come and would answer the wrong case.
             child.stop()
             return ended
@@ -160,7 +160,7 @@ class Runner:
             )
         if reply is not None:
             return Answer(reply, seconds)
-        if self._role == "agent" and not self._program.persistent:
+        if self._role in ("agent", "user") and not self._program.persistent:
             return Answer({"output": plain_text(ended.stdout)}, seconds)
         detail = f'it gave no JSON object with "{self._keys[0]}": {ended.last_words}'
         return Answer(None, seconds, "outage" if is_provider_trouble(ended.stderr) else "crash", detail)

@@ -1,6 +1,7 @@
 """Wraps a command so that it runs confined, since edited tool code runs before anyone has read it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from climber.config import AgentSettings
@@ -19,6 +20,7 @@ class Sandbox:
     workspaces: Path
     hidden: list[Path]  # the checkout, and the grader's copy
     shown: list[Path]  # what the agent needs from within those
+    variables: Mapping[str, str] = field(default_factory=dict)  # of [agent] env
 
     def wrap(self, command: list[str], folder: Path) -> list[str]:
         copy = self.copies / folder.relative_to(self.copies).parts[0]
@@ -29,7 +31,7 @@ class Sandbox:
         words = self.settings.sandbox
         for name, path in {"{copy}": copy, "{cwd}": folder, "{workspaces}": self.workspaces}.items():
             words = [word.replace(name, str(path)) for word in words]
-        return _with_variables(words, command)
+        return _with_variables(words, command, self.variables)
 
     def _bubblewrap(self, copy: Path, folder: Path) -> list[str]:
         """Later mounts cover earlier ones. Sockets under /run, such as Docker's, would be a way out."""
@@ -46,14 +48,15 @@ class Sandbox:
         return [*map(str, words), *(["--share-net"] if self.settings.sandbox_network else [])]
 
 
-def _with_variables(wrapper: list[str], command: list[str]) -> list[str]:
+def _with_variables(wrapper: list[str], command: list[str], own: Mapping[str, str]) -> list[str]:
     """Sets the variables inside the wrapper, since it may start the command with none of Climber's."""
     engine = next((at for at, word in enumerate(wrapper) if Path(word).name in _CONTAINER_ENGINES), None)
     verbs = [at for at, word in enumerate(wrapper) if word in ("run", "exec")]
     if engine is not None and (after := [at + 1 for at in verbs if at > engine]):
         # An image may have an entry point, or lack `env`, so the engine's own flag is safer.
-        flags = [word for pair in _CARRIED for word in ("-e", pair)]
+        # Given a bare name, it passes the value on, which keeps secrets out of the list of processes.
+        flags = [word for pair in (*_CARRIED, *own) for word in ("-e", pair)]
         return [*wrapper[: after[0]], *flags, *wrapper[after[0] :], *command]
     if "=" in command[0]:  # `env` would take it for one more variable.
         command = ["sh", "-c", 'exec "$@"', "sh", *command]
-    return [*wrapper, "env", *_CARRIED, *command]
+    return [*wrapper, "env", *_CARRIED, *(f"{name}={value}" for name, value in own.items()), *command]

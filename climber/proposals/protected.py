@@ -1,9 +1,6 @@
-"""What no edit may change, even if it matches `editable`: the cases, the settings, and whatever grades."""
+"""What no edit may change, even if it is `editable`: the cases, the settings, the user and the grader."""
 
-import posixpath
-from itertools import pairwise
-
-from climber.config import Program, split_editable
+from climber.config import split_editable
 from climber.errors import SetupError
 from climber.proposals.guards.hunks import text_of
 from climber.proposals.guards.named_strings import named_strings
@@ -12,14 +9,15 @@ from climber.util.globs import matches
 from climber.util.text import one_line
 
 _DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".toml")
-_MODULE_FILES = [top + "{}" + end for top in ("", "src/") for end in (".py", "/__init__.py", "/__main__.py")]
 
 
 def protected_paths(harness: HarnessRepo) -> set[str]:
     settings = harness.config.settings
-    named = _named_by(settings.grader) if settings.grader else set()
+    named = {
+        path for program in (settings.grader, settings.user) if program for path in program.named_paths()
+    }
     if settings.agent and settings.grader and settings.grader.kind == "reported":
-        named |= _named_by(settings.agent)
+        named |= settings.agent.named_paths()
     # A suite or grader may well be given the prompt as an argument.
     return {path for path in named if not path.endswith(_DATA)} | harness.private
 
@@ -37,11 +35,3 @@ def check_named_strings(harness: HarnessRepo) -> None:
                 f"[harness] editable names {name} in {glob}, which has no string or docstring of that name "
                 f"on {harness.base_branch}. It has: {one_line(', '.join(known), 300) or 'none'}."
             )
-
-
-def _named_by(program: Program) -> set[str]:
-    words = program.command or []
-    modules = [after for before, after in pairwise(words) if before == "-m"]
-    modules += [program.python.rpartition(":")[0]] if program.python else []
-    files = [form.format(module.replace(".", "/")) for module in modules for form in _MODULE_FILES]
-    return {posixpath.normpath(word) for word in (*words, *modules, *files)}

@@ -16,6 +16,7 @@ from climber.repo.repository import Repository, TreeEntry
 from climber.util.globs import covers, matches
 from climber.util.text import digest
 
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
 _TRACE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".zst", ".parquet", ".eval", ".traj", ".pb")
 
 
@@ -70,6 +71,15 @@ class HarnessRepo:
         """climber.toml and the case file, by its name and by what that name links to."""
         cases = self.config.cases_path
         return frozenset({FILE_NAME, *(self.relative(path) for path in (cases, cases.resolve()))})
+
+    @cached_property
+    def user_scripts(self) -> frozenset[str]:
+        """Those of the simulated user, unless the agent's command names them too."""
+        user, agent = self.config.settings.user, self.config.settings.agent
+        named = (user.named_paths() if user else set()) - (agent.named_paths() if agent else set())
+        return frozenset(
+            path for path in named if path.endswith(SCRIPTS) and not path.endswith("__init__.py")
+        )
 
     def relative(self, path: Path) -> str:
         return os.path.relpath(path, self.config.root)
@@ -137,7 +147,11 @@ class HarnessRepo:
 
     def is_withheld(self, path: str) -> bool:
         """Whether agents and analysts are kept from a file. Traces may hold holdout inputs."""
-        if path in self.private or covers(path, [".climber", *self.settings.hidden]):
+        if (
+            path in self.private
+            or path in self.user_scripts
+            or covers(path, [".climber", *self.settings.hidden])
+        ):
             return True
         inboxes = [inbox for inbox in self.config.settings.ingest.paths if posixpath.normpath(inbox) != "."]
         return path.endswith(_TRACE_SUFFIXES) and matches(path, inboxes)

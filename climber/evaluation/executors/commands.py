@@ -9,8 +9,7 @@ from climber.config import FILE_NAME, Program
 from climber.errors import SetupError
 from climber.processes import Runner
 from climber.repo import HarnessRepo
-
-SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
+from climber.repo.harness import SCRIPTS
 
 
 def check_program(harness: HarnessRepo, role: str, program: Program, runner: Runner, folder: Path) -> None:
@@ -69,7 +68,7 @@ def _package_links(harness: HarnessRepo) -> Iterator[Path]:
 def _why_absent(harness: HarnessRepo, name: str) -> str:
     if not (harness.config.root / name).exists():
         return f"{name} does not exist. Paths are relative to {FILE_NAME}."
-    if harness.is_withheld(name):
+    if harness.is_withheld(name) and name not in harness.user_scripts:
         return f"{name} is hidden, so it is not in the copy. Take it out of [harness] hidden."
     if name.startswith("../"):
         return f"{name} is outside this folder, so it is not in the copy. Add it to [harness] include."

@@ -20,6 +20,7 @@ from climber.processes.file_limit import IDLE_PER_WORKER, fit_workers
 from climber.processes.imports import import_variables
 from climber.processes.programs import ROLLOUT_ENV
 from climber.processes.sandbox import Sandbox
+from climber.processes.variables import agent_variables
 from climber.repo import Copies, HarnessRepo, Snapshot
 from climber.util.text import Json
 
@@ -41,6 +42,7 @@ class LocalExecutor(ProgramExecutor[Path]):
 
     def _connect(self) -> int:
         harness, root, workers = self.harness, self.harness.config.root, self._fitting_workers()
+        self._own_variables = agent_variables(harness.config.settings)
         self._children = Children()
         self._cleanup.callback(self._children.close)
         # The grader's copy holds the answers, so it is nowhere near the agent's.
@@ -51,17 +53,22 @@ class LocalExecutor(ProgramExecutor[Path]):
         borrowed = self.copies.without_hidden(self.copies.borrowed())
         shown = [root / path for path in (*borrowed, ".venv", "venv")]
         hidden = [harness.repository.top, self._base_copies.root]
-        self._sandbox = Sandbox(self.agent, self.copies.root, self._workspaces, hidden, shown)
+        self._sandbox = Sandbox(
+            self.agent, self.copies.root, self._workspaces, hidden, shown, self._own_variables
+        )
         children, wrap, most_idle = self._children, self._sandbox.wrap, IDLE_PER_WORKER * (workers + 1)
-        self._agent = Runner("agent", self.agent, root, children, most_idle, wrap, self._variables)
+        self._agent = Runner("agent", self.agent, root, children, most_idle, wrap, self._agent_variables)
         self._grader_program = Runner("grader", self.grading, root, children, workers, None, self._variables)
-        for runner in (self._agent, self._grader_program):
+        self._user_program = None
+        if self.user and not self.user.model:
+            self._user_program = Runner("user", self.user, root, children, workers, None, self._variables)
+        for runner in filter(None, (self._agent, self._grader_program, self._user_program)):
             self._cleanup.callback(runner.release)
         self._check_programs()
         return workers
 
     def _fitting_workers(self) -> int:
-        workers = fit_workers(self._workers, [self.agent, self.grading])
+        workers = fit_workers(self._workers, [self.agent, self.grading, *filter(None, [self.user])])
         if workers < self._workers:
             _LOG.warning(
                 "The limit on open files leaves room for %d of the %d workers. Raise `ulimit -n` to use all.",
@@ -90,7 +97,7 @@ class LocalExecutor(ProgramExecutor[Path]):
         self.copies.remove(copy)
 
     def base_copy(self) -> Path:
-        """Where the grader runs. It alone has the withheld files."""
+        """Where the grader and the simulated user run. It alone has the withheld files."""
         with self._base_lock:
             if self._base_copy is None:
                 copy = self._base_copies.make(self.harness.base, withheld=True)
@@ -119,7 +126,9 @@ class LocalExecutor(ProgramExecutor[Path]):
             given = described(case) | {"workspace": str(folder)}
             if self.agent.setup:
                 data = json.dumps({**given, "seed": seed}).encode() + b"\n"
-                env = {**ROLLOUT_ENV, **self._variables(self.base_copy()), "CLIMBER_WORKSPACE": str(folder)}
+                env = (
+                    self._agent_variables(self.base_copy()) | ROLLOUT_ENV | {"CLIMBER_WORKSPACE": str(folder)}
+                )
                 ended = self._children.run(self.agent.setup, self.base_copy(), self.agent.timeout, data, env)
                 if ended.code:
                     raise OutageError(f"the workspace's setup failed: {ended.last_words}")
@@ -136,10 +145,17 @@ class LocalExecutor(ProgramExecutor[Path]):
     def ask_grader(self, request: dict[str, Json]) -> Answer:
         return self._grader_program.ask(self.base_copy(), request)
 
-    def _variables(self, folder: Path) -> dict[str, str]:
+    def ask_user(self, request: dict[str, Json]) -> Answer:
+        assert self._user_program
+        return self._user_program.ask(self.base_copy(), request)
+
+    def _agent_variables(self, folder: Path) -> dict[str, str]:
+        return self._variables(folder, self._own_variables)
+
+    def _variables(self, folder: Path, own: dict[str, str] | None = None) -> dict[str, str]:
         prefix = Path(self.harness.repository.prefix)
         top = (folder / "_").parents[len(prefix.parts)]
-        return import_variables(self._checkout, self._checkout / prefix, top)
+        return import_variables(self._checkout, self._checkout / prefix, top, own)
 
     def _check_programs(self) -> None:
         """Builds the base, and sees that the agent and the grader can start."""
@@ -148,6 +164,8 @@ class LocalExecutor(ProgramExecutor[Path]):
             folder = self.make_copy(harness.base)
             if not self.grading.kind:
                 check_program(harness, "grader", self.grading, self._grader_program, self.base_copy())
+            if self.user and self._user_program:
+                check_program(harness, "user", self.user, self._user_program, self.base_copy())
             if agent.setup:
                 check_command(harness, "[agent] setup", agent.setup, self.base_copy())
         except BuildError as error:

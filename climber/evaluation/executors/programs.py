@@ -12,18 +12,29 @@ from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from climber.config import AgentSettings, GraderSettings
+from climber.config import AgentSettings, GraderSettings, UserSettings
 from climber.domain.case import Case, is_check
+from climber.domain.conversation import Scenario, scenario_of
 from climber.domain.messages import to_steps
 from climber.domain.rollout import Method, Rollout
 from climber.errors import OutageError, SpendingCapError
-from climber.evaluation.executors.commands import SCRIPTS
+from climber.evaluation.executors.conversation.turns import converse
+from climber.evaluation.executors.conversation.users import (
+    INSTRUCTIONS,
+    ModelUser,
+    ProgramUser,
+    User,
+    recorded_user,
+)
 from climber.evaluation.executors.protocol import BuildError, BuiltVersion, Execution
 from climber.graders import KINDS, Grader, cluster_check, reported
 from climber.graders.timed import TimedGrader
 from climber.models import Models
 from climber.processes import Answer
+from climber.processes.variables import borrowed_settings, rollout_masker
 from climber.repo import HarnessRepo, Snapshot
+from climber.repo.harness import SCRIPTS
+from climber.repo.repository import TreeEntry
 from climber.util.globs import matches
 from climber.util.retries import retrying
 from climber.util.text import Json, digest, one_line, storable
@@ -51,6 +62,8 @@ class ProgramExecutor(ABC, Generic[_Copy]):
 
             self.agent = as_program(settings, harness.config.root)
         self.grading: GraderSettings = settings.grader
+        self.user = settings.user
+        self._user: User = recorded_user
         self.can_regrade = not self.agent.workspace
         self._prepared: OrderedDict[str, _Copy] = OrderedDict()  # by files, the last used at the end
         self._built_in = TimedGrader(self.grading.kind or "", self.grading.timeout)
@@ -78,23 +91,40 @@ class ProgramExecutor(ABC, Generic[_Copy]):
     @abstractmethod
     def ask_grader(self, request: dict[str, Json]) -> Answer: ...
 
+    @abstractmethod
+    def ask_user(self, request: dict[str, Json]) -> Answer: ...
+
     def agent_key(self) -> str:
         # A workspace is gone once graded, so another grader needs another rollout.
         grader = self.grader_key() if self.agent.workspace else None
         settings = self.agent.model_dump(exclude_defaults=True)
+        if borrowed := borrowed_settings(self.harness.config.settings):
+            settings["borrowed"] = borrowed
+        if self.user:
+            settings["user"] = self._user_key(self.user)
         return digest(settings, self.harness.settings.build, _outside_files(self.agent.command), grader)
 
     def grader_key(self) -> str:
-        harness, files = self.harness, []
-        if not self.grading.kind:
-            listing = harness.listing(harness.base.commit).items()
-            fixed = [item for item in listing if not matches(item[0], harness.settings.editable_globs)]
-            files = [item for item in fixed if item[0] not in harness.private]
+        harness, files = self.harness, [] if self.grading.kind else self._fixed_files()
         settings = self.grading.model_dump(exclude={"timeout", "persistent"}, exclude_defaults=True)
         model = harness.config.settings.models.get(self.grading.model or "")
         if model and model.reasoning_effort:
             settings["reasoning_effort"] = model.reasoning_effort
         return digest(settings, files, _outside_files(self.grading.command))
+
+    def _user_key(self, user: UserSettings) -> str:
+        settings = user.model_dump(exclude={"timeout", "persistent"}, exclude_defaults=True)
+        if not user.model:
+            return digest(settings, self._fixed_files(), _outside_files(user.command))
+        model = self.harness.config.settings.models.get(user.model)
+        return digest(settings, INSTRUCTIONS, model and model.reasoning_effort)
+
+    def _fixed_files(self) -> list[tuple[str, TreeEntry]]:
+        """Those of the base that a program in its copy may depend on."""
+        harness = self.harness
+        listing = harness.listing(harness.base.commit).items()
+        fixed = [item for item in listing if not matches(item[0], harness.settings.editable_globs)]
+        return [item for item in fixed if item[0] not in harness.private]
 
     def start(self, models: Models) -> int:
         self._models = models
@@ -102,6 +132,12 @@ class ProgramExecutor(ABC, Generic[_Copy]):
             from climber.graders.rubric import Rubric
 
             self._grader = Rubric(self.grading, models)
+        if self.user and self.user.model:
+            self._user = ModelUser(self.user, models)
+        elif self.user:
+            self._user = ProgramUser(
+                self.ask_user, models, self.harness.config.settings.night, self._stopped.wait
+            )
         return self._connect()
 
     def prepare(self, version: BuiltVersion) -> None:
@@ -135,7 +171,7 @@ class ProgramExecutor(ABC, Generic[_Copy]):
 
     def load_problem(self, copy: _Copy) -> str | None:
         """Why Climber's own loop cannot load the harness in this copy, if it cannot."""
-        return _problem(self.ask_agent(copy, {"replay": []}))
+        return self._problem(self.ask_agent(copy, {"replay": []}))
 
     def run(
         self, version: BuiltVersion, case: Case, seed: int, before_grading: Callable[[Execution], None]
@@ -147,7 +183,7 @@ class ProgramExecutor(ABC, Generic[_Copy]):
     ) -> Execution:
         try:
             with self.workspace(case, seed) as given:
-                done = _as_execution(self.ask_agent(copy, {**given, "seed": seed}))
+                done = self._play(copy, case, {**given, "seed": seed})
                 if done.reply is None:
                     return done
                 is_quick = self.grading.kind in KINDS and self.grading.kind != "regex"
@@ -170,10 +206,23 @@ class ProgramExecutor(ABC, Generic[_Copy]):
     def close(self) -> None:
         self._cleanup.close()
 
+    def scenario(self, case: Case) -> Scenario | None:
+        return scenario_of(case.input, has_user=self.user is not None)
+
+    def _play(self, copy: _Copy, case: Case, request: dict[str, Json]) -> Execution:
+        def ask(request: dict[str, Json]) -> Execution:
+            return _as_execution(self.ask_agent(copy, request))
+
+        if not (scenario := self.scenario(case)):
+            return ask(request)
+        given = {name: value for name, value in request.items() if name != "input"}
+        most_turns = self.user.max_turns if self.user else len(scenario.user_turns)
+        return converse(scenario, given, self._user, ask, most_turns, self._models)
+
     def _graded(self, done: Execution, case: Case, given: dict[str, Json]) -> Execution:
         reply = done.reply
         assert reply is not None
-        if self.agent.harness is not None and reply.get("failure"):
+        if (self.agent.harness is not None or self.scenario(case)) and reply.get("failure"):
             return replace(done, score=0.0, feedback=reply["failure"])
         messages = reply.get("messages") if self.grading.kind else reply.get("messages") or []
         request = {**given, "expected": case.expected, "output": reply["output"], "messages": messages}
@@ -212,9 +261,16 @@ class ProgramExecutor(ABC, Generic[_Copy]):
         try:
             with self.workspace(case, rollout.seed) as given:
                 request = {**given, "replay": rollout.reply["messages"]}
-                return _problem(self.ask_agent(self._prepared[version.files], request))
+                request |= {"input": ""} if self.scenario(case) else {}  # It holds the user's goal.
+                return self._problem(self.ask_agent(self._prepared[version.files], request))
         except OutageError:
             return None
+
+    def _problem(self, answer: Answer) -> str | None:
+        if answer.trouble == "outage":
+            return None
+        said = answer.reply["output"] if answer.reply else answer.detail
+        return one_line(rollout_masker(self.harness.config.settings).value(said), 500) or None
 
 
 def described(case: Case) -> dict[str, Json]:
@@ -235,12 +291,6 @@ def _as_execution(answer: Answer) -> Execution:
         feedback = f'its "messages" are not in chat form: {error}'
         return Execution(answer.seconds, fault="crash", score=0.0, feedback=feedback)
     return Execution(answer.seconds, reply)
-
-
-def _problem(answer: Answer) -> str | None:
-    if answer.trouble == "outage":
-        return None
-    return one_line(answer.reply["output"] if answer.reply else answer.detail, 500) or None
 
 
 def _outside_files(command: list[str] | None) -> list[str]:

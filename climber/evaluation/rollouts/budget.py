@@ -7,9 +7,11 @@ from collections.abc import Callable
 from climber.config import NightSettings
 from climber.domain.night import Night, NightEnding
 from climber.domain.rollout import Rollout
+from climber.evaluation.executors.conversation.users import spend_of
 from climber.evaluation.rollouts.transcripts import usage
 from climber.models import Models, Spend
 from climber.store.usage import Allowance
+from climber.util.values import as_dict
 
 _USABLE_SHARE = 0.9  # of what is left, in case later rollouts cost more
 _SLOW_SECONDS = 0.5  # seconds a rollout, from which a night's length is the agent's and not Climber's own
@@ -32,6 +34,7 @@ class Budget:
         self._started = time.monotonic() - night.seconds
         self._ended = self._slow = 0
         self._agent_usd = self._dearest = self._waited = 0.0
+        self._model_caps, self._dearest_user = (settings.max_model_usd, settings.max_model_tokens), 0.0
         self._hold_models()
 
     @property
@@ -61,7 +64,10 @@ class Budget:
         if rollout.method == self._night.method:  # A backtest that only screens says nothing of the pace.
             self._ended, self._waited = self._ended + calls, self._waited + rollout.seconds
             self._slow += calls * (rollout.seconds >= calls * _SLOW_SECONDS)
-        self._agent_usd, self._dearest = self._agent_usd + usd, max(self._dearest, usd)
+        # A simulated user's cost is on the models' bill already, but the next rollout will have it too.
+        user = spend_of(as_dict((rollout.reply or {}).get("user")))
+        self._dearest_user = max(self._dearest_user, self._share(user))
+        self._agent_usd, self._dearest = self._agent_usd + usd, max(self._dearest, usd + user.usd)
         if rollout.method == "backtest":
             self.backtest_spend += Spend(tokens_in or 0, tokens_out or 0, usd)
         self._hold_models()
@@ -74,7 +80,13 @@ class Budget:
             return False
         if self.caps_dollars and not self._ended:
             return not running and self._usd > 0
-        return self._dearest * (running + 1) <= self._usd - self._spent_usd + 1e-12
+        models, headroom = self._models, self._models.headroom
+        if (
+            self._dearest_user
+            and self._dearest_user * (running + 1) + self._share(models.spent + headroom) > 1
+        ):
+            return False
+        return self._dearest * (running + 1) <= self._usd - headroom.usd - self._spent_usd + 1e-12
 
     def affordable(self) -> int:
         """The rollouts that the whole night can have, less any that are kept back."""
@@ -93,6 +105,11 @@ class Budget:
     def _spent_tokens(self) -> int:
         return self.backtest_spend.tokens + self._models.spent.tokens
 
+    def _share(self, spend: Spend) -> float:
+        """Of the caps on model calls, which limit rollouts too once a simulated user spends under them."""
+        amounts = zip((spend.usd, spend.tokens), self._model_caps, strict=True)
+        return max((amount / cap for amount, cap in amounts if cap), default=0.0)
+
     def _ceilings(self) -> dict[NightEnding, float]:
         def at_pace(used: float, most: float) -> float:
             if used >= most:
@@ -103,10 +120,14 @@ class Budget:
                 else math.inf
             )
 
+        spent, headroom = self._models.spent, self._models.headroom
+        by_user = at_pace(self._share(spent), 1 - self._share(headroom)) if self._dearest_user else math.inf
         return {
             "budget": self._night.budget,
             "spending_cap": min(
-                at_pace(self._spent_usd, self._usd), at_pace(self._spent_tokens, self._tokens)
+                at_pace(self._spent_usd, self._usd - headroom.usd),
+                at_pace(self._spent_tokens, self._tokens),
+                by_user,
             ),
             "time_limit": at_pace(self.seconds, self._seconds),
         }

@@ -12,9 +12,9 @@ from climber.domain.rollout import Purpose, Rollout, RolloutKey
 from climber.domain.run import Run
 from climber.evaluation.executors import BuiltVersion
 from climber.evaluation.rollouts.transcripts import as_run
+from climber.processes.variables import rollout_masker
 from climber.store.journal import Journal
 from climber.store.replies import LongReplies
-from climber.util.masking import Masker
 from climber.util.text import digest
 
 
@@ -30,7 +30,7 @@ class RolloutCache:
     def __init__(self, journal: Journal, night: Night, settings: Settings, stored: Iterable[Rollout]) -> None:
         assert settings.grader
         self._journal, self._night, self._grading = journal, night, settings.grader
-        self.masker = Masker(settings.ingest.mask, settings.ingest.mask_emails)
+        self.masker = rollout_masker(settings)
         self._stored = {rollout.key: rollout for rollout in stored}
         self._long_replies = LongReplies(journal.store)
         for rollout in self._stored.values():

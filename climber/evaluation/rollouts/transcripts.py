@@ -1,25 +1,29 @@
 """A rollout is a trace too: this gives it the shape of one."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 
 from climber.config import GraderSettings
 from climber.domain.candidate import Cost
 from climber.domain.case import Case, is_check
+from climber.domain.conversation import scenario_of
 from climber.domain.finding import Finding
 from climber.domain.messages import to_steps
-from climber.domain.rollout import Rollout
+from climber.domain.rollout import Rollout, reported_usage
 from climber.domain.run import Outcome, Run, Step
 from climber.store.replies import LongReply
 from climber.util.masking import Masker
-from climber.util.text import Json, as_text
+from climber.util.text import as_text
 
 
 def as_run(rollout: Rollout, case: Case, grader: GraderSettings, masker: Masker) -> Run:
     reply = rollout.reply or {}
     asked, output = masker.value(case.input), reply.get("output")
     steps = to_steps(reply.get("messages") or [])
+    if reply.get("user") and scenario_of(
+        case.input, has_user=True
+    ):  # As in a trace, it is the first message.
+        asked = next((step.output for step in steps if step.kind == "user"), asked)
     if not steps:
         steps = [
             Step("user", output=as_text(asked)),
@@ -91,19 +95,4 @@ def cost_of(rollout: Rollout) -> Cost:
 
 def usage(rollout: Rollout) -> tuple[int | None, int | None, float | None]:
     """Tokens in, tokens out and dollars, where the agent reported them."""
-    reply = rollout.reply or {}
-    counts = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
-    tokens_in = _amount(counts.get("input_tokens", counts.get("prompt_tokens")))
-    tokens_out = _amount(counts.get("output_tokens", counts.get("completion_tokens")))
-    if tokens_in is None and tokens_out is None:
-        tokens_in = _amount(counts.get("total_tokens"))
-    whole_in, whole_out = (None if tokens is None else int(tokens) for tokens in (tokens_in, tokens_out))
-    return whole_in, whole_out, _amount(reply.get("cost_usd"))
-
-
-def _amount(value: Json) -> float | None:
-    try:
-        amount = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return amount if math.isfinite(amount) and 0 <= amount < 1e15 else None
+    return reported_usage(rollout.reply or {})

@@ -83,8 +83,16 @@ class DaskExecutor(ProgramExecutor[str]):
         return self._on_a_worker(ask, request)
 
     def ask_grader(self, request: dict[str, Json]) -> Answer:
+        return self._in_base_copy(WorkerSession.ask_grader, request)
+
+    def ask_user(self, request: dict[str, Json]) -> Answer:
+        return self._in_base_copy(WorkerSession.ask_user, request)
+
+    def _in_base_copy(
+        self, method: Callable[[WorkerSession, dict[str, Json]], Answer], request: dict[str, Json]
+    ) -> Answer:
         def ask(worker: Worker) -> Answer:
-            return worker.do(WorkerSession.ask_grader, request)
+            return worker.do(method, request)
 
         for _ in range(0 if self.agent.workspace else _FREE_TRIES - 1):
             with suppress(WorkerLostError):

@@ -10,6 +10,7 @@ from pathlib import Path
 from climber.config import AnalystSettings, Config, GraderSettings, Settings
 from climber.domain.candidate import File
 from climber.errors import SetupError
+from climber.processes.variables import agent_variables
 from climber.repo import HarnessRepo, Repository, Snapshot
 from climber.repo.repository import TreeEntry
 from climber.util.globs import covers, matches
@@ -46,14 +47,18 @@ class Transfer:
         self._harness, self._borrowed = harness, borrowed
         settings = harness.config.settings
         assert settings.agent and settings.grader
-        # Only a grader's program and a workspace's setup run in the copy that has withheld files.
-        self._sends_withheld = bool(settings.agent.setup or not settings.grader.kind)
+        # A model that plays the user is called by the client.
+        user = None if settings.user and settings.user.model else settings.user
+        # Only a workspace's setup and the grader's and user's programs run in the copy with withheld files.
+        self._sends_withheld = bool(settings.agent.setup or not settings.grader.kind or user)
         self._contents = {UNTRACKED: self._pack_untracked()}
         self._packed: dict[tuple[str, TreeEntry], TreeEntry | None] = {}
         # The analyst and the built-in graders stay with the client, and so does any key that they need.
         grader = GraderSettings(kind="exact") if settings.grader.kind else settings.grader
+        agent = settings.agent.model_copy(update={"env": agent_variables(settings)})
+        own = {"agent": agent, "grader": grader, "user": user, "analyst": AnalystSettings()}
         self.plan = WorkerSetup(
-            settings.model_copy(update={"grader": grader, "analyst": AnalystSettings()}),
+            settings.model_copy(update=own),
             harness.repository.prefix,
             harness.base_branch,
             harness.private,

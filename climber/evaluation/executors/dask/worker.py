@@ -89,6 +89,9 @@ class WorkerSession:
     def ask_grader(self, request: dict[str, Json]) -> Answer:
         return self.executor.ask_grader(request)
 
+    def ask_user(self, request: dict[str, Json]) -> Answer:
+        return self.executor.ask_user(request)
+
     def enter(self, case: Case, seed: int) -> dict[str, Json]:
         held = ExitStack()
         given = held.enter_context(self.executor.workspace(case, seed))
