@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 
 from climber.cli.output import json_option, note, print_json, say
-from climber.cli.starter import write_settings
+from climber.cli.starter import find_setup, write_settings
 from climber.config import FILE_NAME, load_config
+from climber.errors import SetupError
 
 _PIPELINES = ["github", "systemd", "launchd", "cron", "langfuse", "langsmith"]
 _WARNING = (
@@ -17,6 +18,7 @@ _WARNING = (
     "spend\nmoney and change data. Point them at test systems; they can tell a rollout by "
     "CLIMBER_ROLLOUT=1."
 )
+_BACKTEST_NOTE = "A night sends recorded conversations to the model under [backtest]. No tool runs."
 
 
 @click.command()
@@ -26,15 +28,24 @@ _WARNING = (
     type=click.Choice(_PIPELINES, case_sensitive=False),
     help="Also write what starts each night, or fetches its traces. An existing climber.toml is kept.",
 )
+@click.option(
+    "--traces", multiple=True, metavar="PATH", help="Set up a backtest on these traces, if not in traces/."
+)
 @json_option
-def init(harness: bool, pipeline: str | None, as_json: bool) -> None:
-    """Write a commented climber.toml in this folder, with guesses from the files that are here."""
+def init(harness: bool, pipeline: str | None, traces: tuple[str, ...], as_json: bool) -> None:
+    """Write a commented climber.toml in this folder, with guesses from the files that are here.
+
+    Where there are traces and no cases, it finds the files that hold their prompt, and sets up a backtest.
+    """
+    if harness and traces:
+        raise SetupError("--harness starts a new agent, and --traces improves one that exists. Give one.")
     if pipeline:
         from climber.pipelines import writing
 
         writing.plan(pipeline, load_config())  # So that nothing is written if it cannot be.
-    is_new = harness or not (pipeline and load_config().found)
-    written, steps = [write_settings(Path.cwd(), "harness" if harness else None)] if is_new else [], []
+    is_new = harness or traces or not (pipeline and load_config().found)
+    setup = find_setup(Path.cwd(), "harness" if harness else None, traces) if is_new else None
+    written, steps = [write_settings(Path.cwd(), setup)] if setup else [], []
     if harness:
         from climber.agent.starter import write_starter
 
@@ -42,18 +53,16 @@ def init(harness: bool, pipeline: str | None, as_json: bool) -> None:
     if pipeline:
         planned = writing.plan(pipeline, load_config())
         written, steps = written + writing.write(planned), planned.steps
-    note(_WARNING)
+    warning = _WARNING if (setup.runs_agent if setup else load_config().settings.agent) else _BACKTEST_NOTE
+    note(warning)
     if as_json:
-        warning = " ".join(_WARNING.split())
-        print_json({"written": [str(path) for path in written], "warning": warning, "steps": steps})
+        paths, found = [str(path) for path in written], setup.found if setup else []
+        steps = steps or (setup.steps if setup else [])
+        print_json({"written": paths, "warning": " ".join(warning.split()), "steps": steps, "found": found})
         return
-    if is_new:
-        say(
-            f"\nWrote {FILE_NAME}. Next:\n"
-            "  1. Check `editable`, [agent] and [grader] in it.\n"
-            '  2. Put cases in its [cases] file, one a line: {"id": "1", "input": "...", "expected": "..."}\n'
-            "  3. Commit the agent, and run `climber doctor`, then `climber nightly`."
-        )
+    if setup:
+        say("\n" + "".join(f"Found {line}.\n" for line in setup.found) + f"Wrote {FILE_NAME}. Next:")
+        say("\n".join(f"  {number}. {step}" for number, step in enumerate(setup.steps, 1)))
     if pipeline:
         say(f"\nWrote {' and '.join(os.path.relpath(path) for path in planned.files)}. Next:")
         say("\n".join(f"  {number}. {step}" for number, step in enumerate(steps, 1)))

@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-from climber.evaluation.backtest.requests.matching import Match, Recorded, whole
+from climber.evaluation.backtest.requests.matching import Extent, Match, Recorded, whole
 from climber.evaluation.backtest.requests.templates import Hole, Template, Values
 
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+|\S")  # Chinese and Japanese have no spaces
@@ -57,6 +57,8 @@ def close_search(template: Template, recorded: Recorded) -> tuple[float, Match] 
             begin, stop = end, (end := len(text.rstrip()))
         elif at == 0 and at in aligned:
             stop, begin = start, (start := 0)
+        elif extent := _beside(text, found, aligned, at):
+            begin, stop = extent
         else:
             continue
         if inside := _slot(tuple(filter(None, nodes)), text[begin:stop]):
@@ -65,11 +67,32 @@ def close_search(template: Template, recorded: Recorded) -> tuple[float, Match] 
             filled += len(_WORD.findall(text[begin:stop])) if 0 < at < len(words) else 0
     if len(aligned) < _MIN_SHARE * (aligned[last] + 1 - aligned[first] - filled):
         return None
+    start, end = min([start, *(a for a, _ in holes)]), max([end, *(b for _, b in holes)])
     # Where the first or last words differ, the recorded text is taken to begin and end with a line.
     start = text.rfind("\n", 0, start) + 1 if first else start
     end = (text + "\n").index("\n", end) if last < len(words) - 1 else end
     weight = sum(len(words[at]) for at in aligned)
-    return len(aligned) / len(words), Match(start, end, values, tuple(holes), weight, is_exact=False)
+    return len(aligned) / len(words), Match(start, end, values, tuple(sorted(holes)), weight, is_exact=False)
+
+
+def _beside(text: str, found: list[re.Match[str]], aligned: dict[int, int], at: int) -> Extent | None:
+    """A value whose neighbour on one side has been reworded. It is taken to end where words in lower case
+    begin, as a name, a date or a number would."""
+    if at in aligned:
+        stop = found[aligned[at]].start()
+        before = (found[there].end() for own, there in aligned.items() if own < at)
+        begin = max(text.rfind("\n", 0, stop) + 1, max(before, default=0))
+        prose = re.match(r"(?:[A-Z][a-z']++)?(?: ++[a-z']++:?(?= ))*+", text[begin:stop])
+        begin += prose.end() if prose else 0
+    elif at - 1 in aligned:
+        begin = found[aligned[at - 1]].end()
+        after = (found[there].start() for own, there in aligned.items() if own >= at)
+        stop = min((text + "\n").index("\n", begin), min(after, default=len(text)))
+        prose = re.search(r"(?<=\S)[.,;]? [a-z']++\b|[.,;]$", text[begin:stop])
+        stop = begin + prose.start() if prose else stop
+    else:
+        return None
+    return (begin, stop) if text[begin:stop].strip() else None
 
 
 def _slot(nodes: Template, text: str) -> Match | None:
