@@ -7,7 +7,7 @@ from climber.cli.output import json_option, print_json, say
 from climber.config import load_config
 from climber.domain.candidate import Decision
 from climber.errors import ClimberError, SetupError
-from climber.review import decisions
+from climber.review import consequences, decisions
 from climber.review.blocks import Block, Code, as_plain
 from climber.review.revisions import open_offer
 from climber.review.state import open_review
@@ -44,11 +44,14 @@ def reject(name: str, reason: str, as_json: bool) -> None:
     decision = decide(config, decisions.reject, name, reason)
     with open_review(config) as review:
         offer = open_offer(review, decision.candidate_id)
+        found = review.candidates.get(key := decision.candidate_id)  # None for an analyst's doubt
+        follows = f" {consequences.of_rejection(review, found)}" if found else ""
     if as_json:
         print_json(msgspec.to_builtins(decision) | {"next": offer and offer.command})
     else:
         next_step: list[Block] = [offer.summary, Code(offer.command)] if offer else []
-        say(as_plain([f"Rejected {decision.candidate_id}.", *next_step]))
+        undo: list[Block] = ["To undo it:", Code(f'climber reopen {key} --reason "TEXT"')] if found else []
+        say(as_plain([f"Rejected {key}.{follows}", *next_step, *undo]))
 
 
 @click.command()

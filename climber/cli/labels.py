@@ -13,6 +13,7 @@ from climber.store import Connection, Store
 from climber.store import labels as stored
 from climber.store.cases import sync_cases
 from climber.store.label_queue import queue_runs
+from climber.store.scope import Scope
 from climber.util.text import counted, one_line, storable
 
 _NONE = "none"
@@ -67,11 +68,11 @@ def label(
 def labels(queue: bool, agent: str | None, limit: int, as_json: bool) -> None:
     """List people's labels, the newest first, and how often the judge agrees with them."""
     with _store(load_config()).read() as connection:
-        (_list_queue if queue else _list)(connection, agent and storable(agent), limit, as_json)
+        (_list_queue if queue else _list)(connection, Scope(agent and storable(agent)), limit, as_json)
 
 
-def _list(connection: Connection, agent: str | None, limit: int, as_json: bool) -> None:
-    rows, agreement = stored.list_labels(connection, agent), stored.measure_agreement(connection, agent)
+def _list(connection: Connection, scope: Scope, limit: int, as_json: bool) -> None:
+    rows, agreement = stored.list_labels(connection, scope), stored.measure_agreement(connection, scope)
     if as_json:
         print_json(
             {"total": len(rows), "labels": rows[:limit], "agreement": [a._asdict() for a in agreement]}
@@ -93,8 +94,8 @@ def _list(connection: Connection, agent: str | None, limit: int, as_json: bool) 
         say("The judge has read none of these runs. It reads those with no score: `climber analyze --judge`.")
 
 
-def _list_queue(connection: Connection, agent: str | None, limit: int, as_json: bool) -> None:
-    total, queued = queue_runs(connection, limit, agent)
+def _list_queue(connection: Connection, scope: Scope, limit: int, as_json: bool) -> None:
+    total, queued = queue_runs(connection, limit, scope)
     if as_json:
         print_json({"total": total, "queue": [run._asdict() | {"why": run.why} for run in queued]})
     elif queued:

@@ -83,7 +83,7 @@ def lay_out(packet: ReviewPacket, *, traces: bool = True) -> Iterator[Block]:
         yield candidate.rationale
     if tally := prose.tally(candidate):
         yield tally
-    yield prose.summary(candidate)
+    yield prose.gated_in(packet.gated_in) if packet.gated_in else prose.summary(candidate)
     if packet.stale:
         yield f"Stale: {packet.stale}. What follows may not hold for what would land."
     if candidate.commit:
@@ -92,7 +92,7 @@ def lay_out(packet: ReviewPacket, *, traces: bool = True) -> Iterator[Block]:
     yield from _what_was_failing(packet, traces)
     yield from _what_changed(packet, traces)
     yield Heading("Is it better?")
-    yield from prose.verdict(candidate)
+    yield from [prose.gated_in(packet.gated_in)] if packet.gated_in else prose.verdict(candidate)
     if candidate.evidence:
         yield f"It fixed {counted(len(candidate.evidence.fixed), 'holdout case')}" + (
             f", and {counted(len(candidate.dev_fixed), 'dev case')} in the search."
@@ -195,14 +195,17 @@ def _what_got_worse(packet: ReviewPacket, traces: bool) -> Iterator[Block]:
     candidate, evidence = packet.candidate, packet.candidate.evidence
     yield Heading("What got worse")
     if evidence is None:
-        yield "That is not known until it meets the gate."
+        whole = packet.gated_in
+        yield f"See `climber review {whole.id}`." if whole else "That is not known until it meets the gate."
         return
     yield Items([f"{breach[0].upper()}{breach[1:]}." for breach in evidence.breaches])
     if evidence.broken:
+        retired = [case for case in evidence.broken if case in packet.dev_inputs]
         yield (
             f"{counted(len(evidence.broken), 'holdout case')} scored lower: {_some(evidence.broken)}. "
-            f"Opening one retires it to dev: "
-            f"climber review {candidate.id} --case ID"
+            + (f"Since retired to dev: {_some(retired)}. " if retired else "")
+            + ("To see one: " if retired == evidence.broken else "Opening a holdout case retires it to dev: ")
+            + f"climber review {candidate.id} --case ID"
         )
     else:
         yield "No holdout case scored lower."

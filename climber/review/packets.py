@@ -17,7 +17,7 @@ from climber.review.attribution import ChangedCases, attribute_cases
 from climber.review.revisions import RevisionOffer, is_winner, offer_for, open_offer
 from climber.review.state import ReviewState
 from climber.store import Connection, holdout
-from climber.store.cases import retire, sync_cases
+from climber.store.cases import dev_inputs, retire, sync_cases
 from climber.store.nights import count_charges, load_case_rollouts
 from climber.store.replies import cases_that_fit
 from climber.store.runs import load_runs
@@ -74,6 +74,23 @@ class ReviewPacket:
     offer: RevisionOffer | None  # how to go on without a rejected edit
     is_revisable: bool
     left_out: list[ShownEdit]  # for not paying for their length
+    dev_inputs: dict[str, str]  # of the cases that it fixed or broke, and that are dev now
+    gated_in: Candidate | None  # for an edit, the winner that took it to the gate
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The little of a packet that the queue shows."""
+
+    changes: str
+    dev_inputs: dict[str, str]
+
+
+def outline(review: ReviewState, candidate: Candidate) -> Outline:
+    edits, evidence = review.edits_of(candidate), candidate.evidence
+    with review.store.read() as connection:
+        inputs = dev_inputs(connection, [*candidate.dev_broken, *(evidence.broken if evidence else [])])
+    return Outline(prose.what_changes(candidate, edits, _diff(review, candidate, False)), inputs)
 
 
 def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = False) -> ReviewPacket:
@@ -90,6 +107,9 @@ def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = Fa
         pairs = dev_pairs(connection, candidate, [*sides[0], *sides[1]])
         fixed, broken = ([pair for pair in pairs if pair.case_id in ids] for ids in sides)
         rollouts = count_charges(connection, night.number) if night else 0
+        gated = [*candidate.evidence.fixed, *candidate.evidence.broken] if candidate.evidence else []
+        inputs = dev_inputs(connection, [*candidate.dev_fixed, *candidate.dev_broken, *gated])
+    wholes = [whole for whole in review.candidates.values() if whole.evidence and candidate.id in whole.edits]
     decisions = [decision for decision in review.decisions if decision.candidate_id == candidate.id]
     stale, diff, veto = review.staleness(candidate), _diff(review, candidate, public), review.veto(candidate)
     return ReviewPacket(
@@ -109,6 +129,8 @@ def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = Fa
         open_offer(review, candidate.id) if candidate.kind == "edit" else offer_for(review, candidate),
         candidate.state in LIVE and len(edits) > 1 and is_winner(review, candidate),
         [_shown(review, edit, ChangedCases(), public) for edit in _left_out(review, candidate, edits)],
+        inputs,
+        max(wholes, key=lambda whole: (whole.state == candidate.state, whole.number), default=None),
     )
 
 

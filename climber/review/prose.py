@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from climber.domain.candidate import Candidate, Evidence
+from climber.domain.candidate import DECIDED, Candidate, Evidence
 from climber.repo.diff_lines import FileDiff, parse_diff
 from climber.repo.titles import as_clause, by_gain, join_titles
 from climber.util.text import counted, listed, one_line
@@ -86,7 +86,14 @@ def summary(candidate: Candidate) -> str:
         )
     if candidate.state == "open":
         return "Not evaluated: no rollout has tested it."
+    if candidate.kind == "edit" and candidate.state in ("stacked", *DECIDED):
+        return f"An edit has no verdict of its own. It is {state(candidate)}."
     return f"It has not met the gate. It is {state(candidate)}."
+
+
+def gated_in(winner: Candidate) -> str:
+    """For an edit of this winner."""
+    return f"It met the gate as part of {winner.id}. {summary(winner)}"
 
 
 def tally(candidate: Candidate) -> str | None:
@@ -110,7 +117,7 @@ def verdict(candidate: Candidate) -> list[str]:
     evidence = candidate.evidence
     if evidence is None:
         return [summary(candidate), f"To take it to the gate: climber evaluate {candidate.id}"][
-            : 1 + bool(candidate.commit)
+            : 1 + bool(candidate.commit and candidate.state not in DECIDED)
         ]
     if _has_no_case(evidence):
         return [

@@ -7,11 +7,11 @@ from starlette.responses import PlainTextResponse, Response
 
 from climber import analysis
 from climber.domain.run import Run
-from climber.server import transcripts
-from climber.server.events.queue import EventQueue
+from climber.server import labelling, transcripts
 from climber.server.site import Visit, go_to
 from climber.store import Connection, pages
 from climber.store import clusters as stored
+from climber.store.curation import load_merges
 from climber.store.holdout import outside_holdout
 from climber.store.runs import load_runs
 from climber.util.text import one_line, storable
@@ -38,12 +38,15 @@ def clusters(visit: Visit) -> Response:
 def cluster(visit: Visit) -> Response:
     page = visit.number("page")
     with visit.store.read() as connection:
+        if merged_into := load_merges(connection).get(visit.path["id"]):
+            return visit.go_to(f"/clusters/{quote(merged_into)}")
         found = _cluster(connection, visit.path["id"])
+        curating = labelling.cluster_context(visit, connection, found)
         total, rows = pages.find_runs(connection, {"cluster": found["id"]}, page)
         [days] = pages.count_days(connection, [found["id"]]).values()
         edits = pages.edits_for(connection, found["id"])
     return visit.page(
-        "cluster.html", cluster=found, runs=rows, total=total, page=page, days=days, edits=edits
+        "cluster.html", cluster=found, runs=rows, total=total, page=page, days=days, edits=edits, **curating
     )
 
 
@@ -75,9 +78,14 @@ def run(visit: Visit) -> Response:
         found = _run(connection, visit.path["id"])
         findings = stored.load_findings(connection, [found.run_id])
         its_cluster = pages.cluster_of(connection, found.run_id)
+        label = labelling.run_context(visit, connection, found.run_id)
     page = visit.number("page")
     return visit.page(
-        "run.html", transcript=transcripts.TranscriptView(found, findings), cluster=its_cluster, page=page
+        "run.html",
+        transcript=transcripts.TranscriptView(found, findings),
+        cluster=its_cluster,
+        page=page,
+        **label,
     )
 
 
@@ -90,12 +98,6 @@ def step(visit: Visit) -> Response:
     if (found := steps.get(visit.path["position"])) is None:
         raise HTTPException(404, "This run has no such step.")
     return PlainTextResponse("\n\n".join(filter(None, [found.input, found.output])))
-
-
-def events(visit: Visit) -> Response:
-    page, queue = visit.number("page"), EventQueue(visit.config.state)
-    total, latest = queue.latest(pages.PAGE, (page - 1) * pages.PAGE)
-    return visit.page("events.html", events=latest, total=total, page=page)
 
 
 def _set_muted(visit: Visit, reason: str | None) -> Response:

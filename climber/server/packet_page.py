@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
+from datetime import UTC, datetime
 from pathlib import Path
 
 from markupsafe import Markup
 
 from climber.errors import SetupError
 from climber.repo.diff_lines import parse_diff
-from climber.review import trade
+from climber.review import consequences, trade
 from climber.review.decisions import doubt_about
 from climber.review.layout import price
 from climber.review.packets import ReviewPacket
@@ -34,14 +35,20 @@ def packet_context(review: ReviewState, packet: ReviewPacket) -> dict[str, objec
         "doubt": doubt_about(review, candidate),
         "has_moved": review.has_moved(candidate),
         "wholes": [whole for whole in review.candidates.values() if candidate.id in whole.edits],
+        "offer_id": packet.offer and packet.offer.winner_id,
+        "rejection": consequences.of_rejection(review, candidate),
+        "revision_cost": consequences.of_revision(review, candidate),
     }
 
 
 def write_page(review: ReviewState, packet: ReviewPacket, file: str) -> None:
-    style = asset("style.css")
+    style = asset("style.css") + asset("review.css")
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     context = packet_context(review, packet)
-    page = render("candidate.html", **context, refusal=None, style=Markup(style), style_hash=style_hash)
+    context |= {"project": review.harness.config.root.name, "written_at": datetime.now(UTC)}
+    page = render(
+        "candidate.html", **context, refusal=None, job=None, style=Markup(style), style_hash=style_hash
+    )
     try:
         Path(file).parent.mkdir(parents=True, exist_ok=True)
         Path(file).write_text(page, encoding="utf-8")

@@ -1,5 +1,6 @@
 """Templates, in which every value is text: escaped, with control characters made visible."""
 
+import re
 from datetime import UTC, datetime
 from importlib.resources import files
 
@@ -17,7 +18,7 @@ from climber.util.text import as_text, counted, digest, one_line, printable
 
 def render(template: str, **given: object) -> str:
     defaults: dict[str, object] = {"style": None, "token": None, "config": None, "form": {}}
-    defaults |= {"query": {}, "scope": None}
+    defaults |= {"query": {}, "scope": None, "here": None}
     return _TEMPLATES.get_template(template).render(defaults | given)
 
 
@@ -38,6 +39,12 @@ def _shown(value: object) -> object:
 
 def _when(moment: datetime | None) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if moment else ""
+
+
+def _unprefixed(message: str) -> str:
+    """A refusal, for a page that has said already that nothing was changed."""
+    rest = re.sub(r"\ANothing was changed[.:] ", "", message)
+    return message if rest == message else re.sub(r"\A[a-z]+(?= )", lambda word: word[0].capitalize(), rest)
 
 
 @pass_context
@@ -66,6 +73,7 @@ _TEMPLATES.filters |= {
     "counted": counted,
     "digest": digest,
     "one_line": one_line,
+    "unprefixed": _unprefixed,
     "when": _when,
     "scoped": _scoped,
     "changed": _changed,

@@ -58,6 +58,7 @@ class Visit:
     form: Mapping[str, str]
     token: str | None  # None for a visitor who may only look
     here: str | None = None  # the page's own path; None for the answer to a form, which no link leads to
+    has_old_token: bool = False  # The visitor could change things before the server was last started.
 
     @property
     def scope(self) -> Scope:
@@ -66,6 +67,7 @@ class Visit:
 
     def page(self, template: str, status: int = 200, **given: object) -> HTMLResponse:
         shared = {"token": self.token, "query": self.query, "form": self.form, "config": self.config}
+        shared["has_old_token"] = self.has_old_token
         with self.store.read() as connection:
             chooser = {"scope": self.scope, "agents": pages.count_by_agent(connection), "here": self.here}
         return HTMLResponse(render(template, **shared | chooser | given), status)

@@ -80,6 +80,15 @@ def _save_holdout(connection: Connection, cases: list[Case]) -> None:
     insert(connection, "internal.holdout_keys", {"input_key": sorted(keys)})
 
 
+def dev_inputs(connection: Connection, case_ids: list[str]) -> dict[str, str]:
+    """The start of the input of each of these cases that is dev, as one that was retired is."""
+    query = f"""
+        SELECT case_id, input[:400] FROM internal.cases
+        WHERE case_id {AMONG} AND case_id NOT IN (FROM internal.holdout_cases)
+    """
+    return dict(connection.execute(query, [listed(case_ids)]).fetchall()) if case_ids else {}
+
+
 def load_retired(connection: Connection) -> frozenset[str]:
     return frozenset(
         key for (key,) in connection.execute("SELECT input_key FROM internal.retired").fetchall()

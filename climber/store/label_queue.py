@@ -12,6 +12,8 @@ from typing import NamedTuple
 from climber.domain.finding import OTHER, TOPIC
 from climber.domain.rule import RULE
 from climber.store.database import AMONG, Connection, listed
+from climber.store.labels import RUNS_IN_SCOPE
+from climber.store.scope import ALL_RUNS, Scope
 
 REASONS = {
     "disputed": "It counts as passed, yet it breaks a learnt rule",
@@ -26,7 +28,7 @@ REASONS = {
 # A rollout of an edit says nothing of the agent as it is.
 _GROUPED = f"""
     SELECT
-        run_id, coalesce(a.agent, r.agent, '') AS agent, coalesce(case_key, hash(run_id)) AS case_key,
+        run_id, coalesce(case_key, hash(run_id)) AS case_key,
         CASE
             WHEN (r.outcome = 'pass' OR (r.outcome = 'unknown' AND NOT v.failed))
                 AND breaks_rule THEN 'disputed'
@@ -60,14 +62,14 @@ class QueuedRun(NamedTuple):
 
 
 def queue_runs(
-    connection: Connection, limit: int, agent: str | None = None, skipped: Collection[str] = ()
+    connection: Connection, limit: int, scope: Scope = ALL_RUNS, skipped: Collection[str] = ()
 ) -> tuple[int, list[QueuedRun]]:
     """How many runs wait, and the first of them. Runs about which there is no doubt come last."""
     query = f"""
         WITH waiting AS (
             SELECT *, row_number() OVER (PARTITION BY queue_group, case_key ORDER BY md5(run_id)) AS of_case
             FROM ({_GROUPED}) ANTI JOIN (FROM internal.labels WHERE outcome IS NOT NULL) USING (run_id)
-            WHERE coalesce(agent = ?, true)
+            SEMI JOIN {RUNS_IN_SCOPE} USING (run_id)
         ), turns AS (
             SELECT
                 run_id, reason, count(*) OVER (PARTITION BY queue_group) AS size,
@@ -80,7 +82,7 @@ def queue_runs(
         SELECT run_id, reason, size, count(*) OVER () FROM turns WHERE run_id NOT {AMONG}
         ORDER BY reason = 'scored', sqrt(size) / turn DESC, md5(run_id) LIMIT ?
     """
-    rows = connection.execute(query, [agent, listed(skipped), limit]).fetchall()
+    rows = connection.execute(query, [*scope, listed(skipped), limit]).fetchall()
     return rows[0][-1] if rows else 0, [QueuedRun(*row[:-1]) for row in rows]
 
 

@@ -5,10 +5,21 @@ from dataclasses import astuple, fields
 
 from climber.domain.label import LABEL, Agreement, Label
 from climber.store.database import AMONG, Connection, listed, records
+from climber.store.scope import ALL_RUNS, Scope
 from climber.util.text import Json, storable
 
 _FIELDS = ", ".join(field.name for field in fields(Label))
-_OF_AGENT = "coalesce(coalesce(agent, '') = ?, true)"
+# A source for a FROM clause, which takes a Scope's fields. Unlike IN_SCOPE, it has unanalyzed runs too.
+RUNS_IN_SCOPE = """(
+    SELECT run_id
+    FROM internal.runs LEFT JOIN (SELECT run_id, agent AS counted_with FROM internal.analyzed) USING (run_id),
+        (SELECT ?::VARCHAR AS name, ?::TIMESTAMPTZ AS since, ?::TIMESTAMPTZ AS until)
+    WHERE (name IS NULL OR coalesce(agent, counted_with, '') = name)
+        AND (since IS NULL OR coalesce(started_at, ended_at) >= since)
+        AND (until IS NULL OR coalesce(started_at, ended_at) < until)
+)"""
+_IN_SCOPE = f"labels SEMI JOIN {RUNS_IN_SCOPE} USING (run_id)"
+_GLIMPSE = 400  # characters of a run's input
 
 
 def load_labels(connection: Connection, run_ids: Sequence[str] | None = None) -> dict[str, Label]:
@@ -24,9 +35,18 @@ def has_labels(connection: Connection) -> bool:
     return bool(connection.execute("SELECT 1 FROM internal.labels LIMIT 1").fetchall())
 
 
-def list_labels(connection: Connection, agent: str | None = None) -> list[dict[str, Json]]:
+def list_labels(connection: Connection, scope: Scope = ALL_RUNS) -> list[dict[str, Json]]:
     """The newest first."""
-    return records(connection, f"FROM labels WHERE {_OF_AGENT} ORDER BY labelled_at DESC, run_id", [agent])
+    return records(connection, f"FROM {_IN_SCOPE} ORDER BY labelled_at DESC, run_id", scope)
+
+
+def load_inputs(connection: Connection, run_ids: Sequence[str]) -> dict[str, str | None]:
+    """By run id, the start of its input. By rowid, DuckDB unpacks the text of these rows alone."""
+    query = f"""
+        SELECT run_id, input[:{_GLIMPSE}] FROM internal.runs
+        WHERE rowid IN (SELECT rowid FROM internal.runs WHERE run_id {AMONG})
+    """
+    return dict(connection.execute(query, [listed(run_ids)]).fetchall())
 
 
 def find_run_ids(connection: Connection, name: str) -> list[str]:
@@ -102,10 +122,10 @@ def load_label_findings(connection: Connection) -> dict[str, tuple[str, str]]:
     return {row[0]: row[1:] for row in connection.execute(query).fetchall()}
 
 
-def measure_agreement(connection: Connection, agent: str | None = None) -> list[Agreement]:
+def measure_agreement(connection: Connection, scope: Scope = ALL_RUNS) -> list[Agreement]:
     """For each judge, for the traces' own outcomes, and for the grader of rollouts."""
     query = f"""
-        WITH own AS (FROM labels WHERE outcome IS NOT NULL AND {_OF_AGENT})
+        WITH own AS (FROM {_IN_SCOPE} WHERE outcome IS NOT NULL)
         SELECT source, model, count(*), count(*) FILTER (said = outcome),
             count(*) FILTER (said = 'pass' AND outcome = 'fail'),
             count(*) FILTER (said = 'fail' AND outcome = 'pass')
@@ -115,4 +135,4 @@ def measure_agreement(connection: Connection, agent: str | None = None) -> list[
         )
         WHERE said != 'unknown' GROUP BY source, model ORDER BY source != 'judge', source, model
     """
-    return [Agreement(*row) for row in connection.execute(query, [agent]).fetchall()]
+    return [Agreement(*row) for row in connection.execute(query, scope).fetchall()]

@@ -155,7 +155,7 @@ def test_the_queue_shares_labels_among_groups_and_puts_scored_runs_last(project)
     assert [one.reason for one in queued[:3]] == ["unrated", "unexplained", "unrated"]
     assert {one.reason for one in queued[21:]} == {"scored"}
     assert queued[0].why == "It has no outcome. 15 other unlabelled runs are like it."
-    assert project.ask(queue_runs, 1, None, [queued[0].run_id])[1] == queued[1:2]
+    assert project.ask(queue_runs, 1, skipped=[queued[0].run_id])[1] == queued[1:2]
     label(project, queued[0], outcome="pass")
     total, [first] = project.ask(queue_runs, 1)
     assert (total, first) == (50, queued[1])

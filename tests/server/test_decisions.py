@@ -1,8 +1,13 @@
 from datetime import UTC, datetime
 
+import pytest
+
 from climber.domain.night import Concern
 from climber.store import Store
 from climber.store.journal import open_journal
+from tests.commands import cli
+from tests.processes.helpers import until
+from tests.server.sites import site_of
 
 
 def test_approve_and_roll_back(project, site):
@@ -19,10 +24,16 @@ def test_approve_and_roll_back(project, site):
     assert "Reads well. Ship ✓" in site.get("/history").text
 
     landed = project.git("rev-parse", "main")
-    assert site.submit(page, "approve").status == 409  # a second click
+    assert site.submit(page, "approve").status == 303  # a second click
+    assert site.submit(page, "approve", reason="Another tab's").status == 409
+    edit = site.get(f"/candidates/{project.winner['edits'][0]}").text
+    assert f"It met the gate as part of {project.winner['id']}" in edit
+    assert "not met the gate" not in edit + site.get("/candidates").text
     assert site.submit(site.get(project.page), "rollback", reason=" ").status == 409
     assert project.git("rev-parse", "main") == landed
-    assert site.submit(site.get(project.page), "rollback", reason="Too chatty").status == 303
+    page = site.get(project.page)
+    assert [site.submit(page, "rollback", reason="Too chatty").status for _ in range(2)] == [303, 303]
+    assert len(project.sql("FROM decisions")) == 2
     assert "cheese" not in project.git("show", "main:prompt.md")
     assert "Rolled back by Reviewer" in site.get(project.page).text
 
@@ -98,7 +109,7 @@ def test_a_doubt_is_dismissed(project, site):
     queue = site.get("/")
     assert "The grader wants the wrong word." in queue.text
     assert site.post(f"/concerns/{project.winner['id']}/dismiss", token=site.token, reason="x").status == 404
-    assert site.submit(queue, "dismiss", reason="It is right").status == 303
+    assert [site.submit(queue, "dismiss", reason="It is right").status for _ in range(2)] == [303, 303]
     assert "wrong word" not in site.get("/").text and "It is right" in site.get("/history").text
 
 
@@ -139,3 +150,66 @@ def test_a_rejected_edit_does_not_land_until_it_is_reopened(project, site):
     assert site.submit(site.get(edit), "reopen", reason="It is fine").status == 303
     assert "Reopened by Reviewer" in site.get(edit).text
     assert site.submit(site.get(project.page), "approve").status == 303
+
+
+def test_the_evidence_comes_before_approve_and_every_case_is_reached(project, site):
+    assert "Changes This adds 2 lines to prompt.md" in site.get("/").text
+    assert "Breaks No case that was tried" in site.get("/").text
+    page = site.get(project.page)
+    places = [page.html.index(text) for text in ('id="worse"', 'id="diff"', ">Approve<")]
+    assert places == sorted(places)
+    fixed = cli(project, "review", "--json").json["dev_fixed"]
+    rest = page.html.partition("The other ")[2].partition("</details>")[0]
+    assert len(fixed) > 20 and all(f'/case?id={case}"' in rest for case in fixed[20:])
+
+
+def test_a_rejection_says_what_follows_and_is_undone_with_one_click(project, site):
+    page, follows = site.get(project.page), "All of its 2 edits are rejected with it."
+    assert follows in page.text
+    assert [site.submit(page, "reject", reason="Too wordy").status for _ in range(2)] == [303, 303]
+    page = site.get(project.page)
+    assert follows in page.text and "Undo the rejection" in page.text
+    assert [site.submit(page, "reopen").status for _ in range(2)] == [303, 303]
+    assert [row["action"] for row in project.sql("FROM decisions ORDER BY decided_at")] == [
+        "reject",
+        "reopen",
+    ]
+    assert project.page in site.get("/").links
+    said = " ".join(cli(project, "reject", project.winner["id"], "--reason", "No").stdout.split())
+    assert follows in said and f"climber reopen {project.winner['id']}" in said
+
+
+def test_after_a_restart_a_form_keeps_its_text_and_can_be_sent_again(project, site):
+    old, action = site.get(project.page), f"{project.page}/reject"
+    with site_of(project.root) as restarted:
+        fresh, restarted.cookie = restarted.cookie, restarted.cookie.partition("=")[0] + "=" + site.token
+        assert "The server has restarted" in restarted.get(project.page).text
+        refused = restarted.submit(old, "reject", reason="A long <careful> reason")
+        assert refused.status == 403 and "A long <careful> reason" in refused.text
+        assert refused.text.count("Nothing was changed") == 2  # the title and the heading
+        assert restarted.token not in refused.html and not project.sql("FROM decisions")
+
+        restarted.cookie = fresh
+        assert restarted.submit(old, "reject", reason="x").forms[action]["token"] == restarted.token
+        pasted = f" {restarted.address}/?token={restarted.token} "
+        sent = restarted.submit(refused, "reject", reason="A long <careful> reason", token=pasted)
+    assert sent.status == 303 and sent.headers["set-cookie"].startswith(fresh)
+    assert [row["reason"] for row in project.sql("FROM decisions")] == ["A long <careful> reason"]
+
+
+@pytest.mark.slow
+def test_a_ticked_edit_is_left_out_once_in_the_background(project, site):
+    page, (gone, kept) = site.get(project.page), project.winner["edits"]
+    assert "costs up to 300 rollouts and one more look" in page.text
+    assert "Tick the box" in site.submit(page, "revise").text
+    assert "No edit of" in site.submit(page, "revise", **{f"without-{e}": "on" for e in (gone, kept)}).text
+
+    [address] = {
+        site.submit(page, "revise", **{f"without-{gone}": "on"}).headers["location"] for _ in range(2)
+    }
+    assert '<noscript><meta http-equiv="refresh"' in site.get(address).html
+    assert "already running" in site.submit(page, "revise", **{f"without-{kept}": "on"}).text
+    until(lambda: "At the gate" not in site.get(address).text)
+    [night] = project.sql("FROM nights WHERE night > 1")
+    assert f"It took {night['rollouts']} rollouts" in site.get(address).text
+    assert cli(project, "review", night["winner_id"], "--json").json["edits"] == [kept]

@@ -4,10 +4,12 @@ from contextlib import closing
 import pytest
 
 from climber.config import load_config
+from climber.domain.run import Run
 from climber.processes import Children
 from climber.server.events.running import run_next
 from climber.server.events.sources import load_sources
 from climber.server.site import Site
+from climber.store.runs import save_runs
 from tests.commands import cli
 from tests.model_server import ModelServer, Say, call
 from tests.processes.helpers import until
@@ -123,4 +125,32 @@ def test_a_harness_that_cannot_run_gets_three_tries_and_a_stop_takes_none(folder
     assert event.state == "failed" and "no database" in event.result["error"]
     assert (folder / "tries.txt").read_text() == "xxx"
     with site_of(folder) as client:
-        assert "It could not be run" in client.get("/events").text
+        text = client.get("/events").text
+        assert "after 3 tries" in text and "no database" in text and "It left no trace" in text
+        assert "1 event" in client.get("/events?agent=desk&since=24h").text
+        assert "0 events" in client.get("/events?agent=another").text
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ('openai:m at host/v1 answered 401: "Bad key for one" Check the key.', "401: the key was refused"),
+        ('openai:m at host/v1 answered 500: "Cannot do one" Try again later.', "500: a server failed"),
+        ("Run one was killed after 5 seconds. Its finished steps are saved.", "Timed out"),
+    ],
+)
+def test_a_failed_event_says_why_and_links_to_its_run_outside_the_holdout(folder, monkeypatch, error, cause):
+    monkeypatch.setenv("SECRET", SECRET)
+    site, [source] = Site(load_config(folder)), load_sources(load_config(folder))
+    site.store.folder.mkdir()
+    source.queue.create()
+    event, _ = source.accept("key", "", body="one")
+    source.queue.end(event, "failed", {"error": error})
+    with site.store.write() as connection:
+        save_runs(connection, [Run(run_id="r1", source_id=event.id, format="chat", input=event.task)])
+    with site_of(folder) as client:
+        page = client.get("/events")
+        assert cause in page.text and error in page.text and "/runs/r1" in page.links
+        (folder / "cases.jsonl").write_text('{"id": "c", "input": "Answer: one", "split": "holdout"}')
+        page = client.get("/events")
+        assert cause in page.text and error not in page.text and "/runs/r1" not in page.links

@@ -29,6 +29,7 @@ def test_no_page_shows_the_holdout(project, site, tmp_path):
     waiting, kinds, seen = ["/"], [], ""
     for address in waiting:
         page = site.get(address)
+        page = site.get(page.headers["location"]) if page.status == 303 else page
         assert page.status == 200, address
         seen += page.text
         for link in page.links:
@@ -60,6 +61,7 @@ def test_opening_a_holdout_case_retires_it(project, site):
     assert shown(hidden.values(), opened.text) == [hidden[case_id]] and "it is a dev case" in opened.text
     assert hidden.keys() - inputs(project, "holdout").keys() == {case_id}
     assert hidden[case_id] in site.get(link).text
+    assert f"Since retired to dev: {case_id} {hidden[case_id]}" in site.get(project.page).text
 
 
 def test_a_case_that_joins_the_holdout_is_hidden_at_once(project, site):
@@ -80,6 +82,7 @@ def test_the_packet_as_one_page(first_night, tmp_path):
     cli(first_night.root, "review", "--html", tmp_path / "new" / "packet.html")
     page = (tmp_path / "new" / "packet.html").read_text()
     assert f"climber approve {first_night.winner['id']}" in page and "know cheese" in page and "<svg" in page
+    assert re.search(r"Project <b>agent</b>, night 1 of .* written \d{4}-", page)
     assert not re.search(r'href="[^#]|src=|url\(|<form|<script', page)
     assert shown(inputs(first_night, "dev").values(), page) and not shown(
         inputs(first_night, "holdout").values(), page

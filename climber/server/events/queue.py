@@ -100,13 +100,26 @@ class EventQueue:
         with self._open() as connection:
             return next(iter(_events(connection, "WHERE source = ? AND id = ?", source, event_id)), None)
 
-    def latest(self, limit: int, offset: int) -> tuple[int, list[Event]]:
-        """How many there are, and some of them, newest first."""
+    def latest(
+        self,
+        limit: int,
+        offset: int,
+        sources: list[str] | None,
+        since: datetime | None,
+        until: datetime | None,
+    ) -> tuple[int, list[Event]]:
+        """How many there are of these sources and this period, and some of them, newest first."""
         if not self._path.exists():
             return 0, []
+        where = (
+            """WHERE (? OR source IN (SELECT value FROM json_each(?))) AND accepted >= ? AND accepted < ?"""
+        )
+        period = since.timestamp() if since else 0, until.timestamp() if until else math.inf
+        chosen = sources is None, json.dumps(sources or []), *period
         with self._open() as connection:
-            [(total,)] = connection.execute("SELECT count(*) FROM events")
-            return total, _events(connection, "ORDER BY rowid DESC LIMIT ? OFFSET ?", limit, offset)
+            [(total,)] = connection.execute(f"SELECT count(*) FROM events {where}", chosen)
+            page = f"{where} ORDER BY rowid DESC LIMIT ? OFFSET ?"
+            return total, _events(connection, page, *chosen, limit, offset)
 
     def known_since(self, schedule: str) -> datetime:
         """When this schedule was first served."""
