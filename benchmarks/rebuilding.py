@@ -3,7 +3,8 @@
 python benchmarks/rebuilding.py TRACES
 
 TRACES is the folder of public traces. What was sent is read here from the raw files, with none of Climber's
-readers. Each project is a real repository whose editable files are the recorded prompts and tools.
+readers. Each project is a real repository whose editable files are the recorded system prompts and
+tools' descriptions, or the first message of a request that has neither.
 """
 
 import argparse
@@ -43,23 +44,41 @@ class Sent:
         return "\n\n".join(m["content"] for m in self.messages if m["role"] == "system")
 
     def key(self) -> str:
-        said = []
+        """A result stands with its call, since ids pair them in whichever order they come."""
+        said: list[Json] = []
+        by_id = {}
         for message in (m for m in self.messages if m["role"] != "system"):
-            calls = [
-                (c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls") or []
-            ]
-            said.append((message["role"], message.get("content") or "", calls))
-        return key(self.system, said, self.tools)
+            calls = message.get("tool_calls") or []
+            made = [[call["function"]["name"], parsed(call["function"]["arguments"])] for call in calls]
+            by_id |= {call["id"]: one for call, one in zip(calls, made, strict=True)}
+            if message["role"] == "tool":
+                by_id[message["tool_call_id"]].append(parsed(message["content"]))
+            elif made and said and said[-1][2] and not said[-1][2][0][2:]:  # Responses lists each call apart
+                said[-1][2].extend(made)
+            else:
+                said.append((message["role"], message.get("content") or "", made))
+        return json.dumps([self.system, said, self.tools], sort_keys=True)
 
 
-def key(system: str, said: list[Json], tools: dict[str, str]) -> str:
-    parsed = [(role, text, [(name, json.loads(a)) for name, a in calls]) for role, text, calls in said]
-    return json.dumps([system, parsed, tools], sort_keys=True)
+def parsed(arguments: Json) -> Json:
+    try:
+        return json.loads(arguments)
+    except (TypeError, ValueError):
+        return arguments
 
 
 def key_of(request: Request, with_tools: bool) -> str:
-    said = [(m.role, m.text, [(call.name, call.arguments) for call in m.calls]) for m in request.messages]
-    return key(request.system, said, {tool.name: tool.description for tool in request.tools if with_tools})
+    messages: list[Json] = [{"role": "system", "content": request.system}]
+    for one in request.messages:
+        calls = [chat_call(call.id, call.name, call.arguments) for call in one.calls]
+        messages.append(
+            {"role": one.role, "content": one.text, "tool_calls": calls, "tool_call_id": one.call_id}
+        )
+    return Sent(messages, {tool.name: tool.description for tool in request.tools if with_tools}).key()
+
+
+def chat_call(call_id: str, name: str, arguments: Json) -> Json:
+    return {"id": call_id, "function": {"name": name, "arguments": arguments}}
 
 
 def tau_bench(path: Path) -> Iterator[Sent]:
@@ -91,13 +110,9 @@ def openinference(path: Path) -> Iterator[Sent]:
             {
                 "role": one["role"],
                 "content": one.get("content") or "\n".join(c["text"] for c in numbered(one, "contents")),
+                "tool_call_id": one.get("tool_call_id"),
                 "tool_calls": [
-                    {
-                        "function": {
-                            "name": call["function.name"],
-                            "arguments": call.get("function.arguments", "{}"),
-                        }
-                    }
+                    chat_call(call["id"], call["function.name"], call.get("function.arguments", "{}"))
                     for call in numbered(one, "tool_calls")
                 ],
             }
@@ -107,6 +122,28 @@ def openinference(path: Path) -> Iterator[Sent]:
         tools = [schema.get("function", schema) for schema in schemas]
         if messages:
             yield Sent(messages, {tool["name"]: tool["description"] for tool in tools})
+
+
+def otel_genai(path: Path) -> Iterator[Sent]:
+    """Spans of OpenTelemetry's GenAI conventions that hold a model call's messages as `parts`."""
+    for fields in attribute_sets(json.loads(path.read_text())):
+        if fields.get("gen_ai.operation.name") != "chat" or "parts" not in fields.get(
+            "gen_ai.input.messages", ""
+        ):
+            continue
+        system = {"role": "system", "parts": parsed(fields.get("gen_ai.system_instructions")) or []}
+        messages: list[Json] = []
+        for turn in [system, *parsed(fields["gen_ai.input.messages"])]:
+            parts = turn["parts"]
+            for part in (part for part in parts if part["type"] == "tool_call_response"):
+                result = part.get("response", part.get("result"))
+                messages.append({"role": "tool", "content": result, "tool_call_id": part["id"]})
+            made = (part for part in parts if part["type"] == "tool_call")
+            calls = [chat_call(part["id"], part["name"], part.get("arguments") or {}) for part in made]
+            said = "\n".join(part["content"] for part in parts if part["type"] == "text")
+            messages += [{"role": turn["role"], "content": said, "tool_calls": calls}] * bool(said or calls)
+        tools = [tool.get("function", tool) for tool in parsed(fields.get("gen_ai.tool.definitions")) or []]
+        yield Sent(messages, {tool["name"]: tool.get("description") or "" for tool in tools})
 
 
 def anthropic(path: Path) -> Iterator[Sent]:
@@ -123,11 +160,11 @@ def anthropic(path: Path) -> Iterator[Sent]:
             blocks = turn["content"]
             blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
             results = [block for block in blocks if block["type"] == "tool_result"]
-            messages += [{"role": "tool", "content": block["content"]} for block in results]
-            uses = [block for block in blocks if block["type"] == "tool_use"]
-            calls = [
-                {"function": {"name": use["name"], "arguments": json.dumps(use["input"])}} for use in uses
+            messages += [
+                {"role": "tool", "content": b["content"], "tool_call_id": b["tool_use_id"]} for b in results
             ]
+            uses = [block for block in blocks if block["type"] == "tool_use"]
+            calls = [chat_call(use["id"], use["name"], use["input"]) for use in uses]
             said = "".join(block["text"] for block in blocks if block["type"] == "text")
             messages += [{"role": turn["role"], "content": said, "tool_calls": calls}] * bool(said or calls)
 
@@ -157,7 +194,9 @@ def as_anthropic_log(tau: Path, log: Path) -> Path:
 
 def measure(paths: list[Path], sent: list[Sent]) -> dict[str, int]:
     """A request is `changed` if a sentence added to every editable text is all that differs in it."""
-    prompts = sorted({one.system for one in sent} - {""})
+    prompts = sorted(
+        {one.system or one.messages[0]["content"] for one in sent if one.system or not one.tools}
+    )
     descriptions = sorted({text for one in sent for text in one.tools.values()})
 
     def files(added: str) -> dict[str, str]:
@@ -192,11 +231,18 @@ def measure(paths: list[Path], sent: list[Sent]) -> dict[str, int]:
     return counts
 
 
+SPAN_FORMATS = [
+    ("OpenTelemetry GenAI", otel_genai, "otel-genai/span-dumps/*/*.json"),
+    ("OpenInference", openinference, "openinference/*/*.json"),
+]
+
+
 def results(traces: Path) -> Iterator[tuple[str, dict[str, int]]]:
     tau = traces / "tau-bench/sierra/gpt-4o-airline.json"
     yield "tau-bench", measure([tau], list(tau_bench(tau)))
-    spans = [path for path in sorted(traces.glob("openinference/*/*.json")) if any(openinference(path))]
-    yield "OpenInference", measure(spans, [one for path in spans for one in openinference(path)])
+    for name, read, glob in SPAN_FORMATS:
+        spans = [path for path in sorted(traces.glob(glob)) if any(read(path))]
+        yield name, measure(spans, [one for path in spans for one in read(path)])
     logs = sorted(traces.glob("anthropic-messages/*/*CallsRequest/*-request.json"))
     logs += sorted(traces.glob("anthropic-messages/*/*CallRequest/*-request.json"))
     yield "Anthropic", measure(logs, [one for path in logs for one in anthropic(path)])

@@ -1,6 +1,7 @@
 """`climber init` and `climber doctor`."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -74,24 +75,46 @@ def init(harness: bool, pipeline: str | None, traces: tuple[str, ...], as_json: 
 
 
 @click.command()
+@click.option(
+    "--calls",
+    type=click.IntRange(min=0),
+    default=20,
+    show_default=True,
+    help="For a backtest: the most model calls to make. With 0, nothing is sent.",
+)
 @json_option
-def doctor(as_json: bool) -> None:
-    """Check the settings, git, the cases, the agent and the grader, with one rollout on a dev case."""
+def doctor(calls: int, as_json: bool) -> None:
+    """Check the settings, git, the cases, the agent and the grader, with one rollout on a dev case.
+
+    For a backtest, read the traces and say how many runs can be rebuilt, how often the model repeats what
+    they recorded, and what a night will cost.
+    """
     from climber.evaluation import preflight
-    from climber.evaluation.doctor import examine
+    from climber.evaluation.doctor import Check, examine
     from climber.repo import HarnessRepo
     from climber.store import Store
     from climber.store.cases import sync_cases
 
-    config, checks = load_config(), []
-    with closing(HarnessRepo(config)) as harness:
-        preflight.check_settings(harness)
-        for check in examine(harness, sync_cases(config, Store(config.state), required=True)):
+    config, checks, figures = load_config(), [], {}
+
+    def show(found: Iterable[Check]) -> None:
+        for check in found:
             checks.append(check)
             (note if as_json else say)(
                 f"{'warning' if check.warning else 'ok':<8}{check.name:<10}{check.detail}"
             )
+
+    with closing(HarnessRepo(config)) as harness:
+        preflight.check_settings(harness, running=not config.is_backtest)
+        if not config.is_backtest:
+            show(examine(harness, sync_cases(config, Store(config.state), required=True)))
+        if config.settings.backtest:
+            from climber.nightly.backtest.doctor import BacktestDoctor
+
+            backtest = BacktestDoctor(harness, calls, note)
+            show(backtest.examine())
+            figures["backtest"] = asdict(backtest.report)
     if as_json:
-        print_json({"checks": [asdict(check) for check in checks]})
+        print_json({"checks": [asdict(check) for check in checks], **figures})
     else:
         say("\nReady for `climber nightly`.")

@@ -49,6 +49,8 @@ def find_traces(folder: Path, given: tuple[str, ...] = ()) -> Setup | None:
             if lacks_prompt
             else "No tracked file holds the traces' prompt. Commit it, and list it under [harness] editable."
         )
+    if not git_output(folder, "ls-files"):
+        steps.append('Put the prompt in git: `git init && git add FILE && git commit -m "Add the prompt"`.')
     model = _model(runs)
     steps += [] if model else ["Name the agent's model under [backtest], since the traces do not."]
     settings = (
@@ -59,7 +61,7 @@ def find_traces(folder: Path, given: tuple[str, ...] = ()) -> Setup | None:
         "# Where traces lack the prompt or the tools, or code builds them, see docs/backtest-requests.md.\n"
         + (f"prompt = {toml(named)}\n" if named else "")
     )
-    steps += ["Run `climber doctor`, which asks that model a few times, then `climber nightly`."]
+    steps += ["Run `climber doctor`, which makes up to 20 model calls, then `climber nightly`."]
     return Setup([*editable, *named], f"{settings}\n", steps, found, runs_agent=False)
 
 

@@ -39,15 +39,23 @@ class Check:
     warning: bool = False
 
 
-def examine(harness: HarnessRepo, cases: list[Case]) -> Iterator[Check]:
-    """Each check as it passes. The first that fails raises, with its fix."""
-    searched = {parameter.file for parameter in SearchParameters(harness).declared.values()}
-    editable = sorted({*harness.editable_paths(harness.base), *searched})
+def check_repository(harness: HarnessRepo) -> Iterator[Check]:
     yield Check(
         "git", f"{harness.base_branch} at {harness.base.commit[:10]}, as {harness.repository.identity()}"
     )
     yield from (Check("checkout", warning, True) for warning in preflight.warnings(harness))
-    yield Check("editable", _listed(editable))
+    yield Check("editable", _listed(_changing(harness)))
+
+
+def _changing(harness: HarnessRepo) -> list[str]:
+    searched = {parameter.file for parameter in SearchParameters(harness).declared.values()}
+    return sorted({*harness.editable_paths(harness.base), *searched})
+
+
+def examine(harness: HarnessRepo, cases: list[Case]) -> Iterator[Check]:
+    """Each check as it passes. The first that fails raises, with its fix."""
+    yield from check_repository(harness)
+    editable = _changing(harness)
     check_reach(harness, editable)
     preflight.check_cases(harness, cases)
     yield _check_cases(cases)

@@ -108,13 +108,18 @@ class Models:
             return self._endpoints[address]
 
 
+def base_url_of(name: str, settings: ModelSettings, base_url: str | None = None) -> str:
+    api = name.partition(":")[0]
+    return (settings.base_url or base_url or os.environ.get(f"{api.upper()}_BASE_URL") or _HOSTS[api]).strip()
+
+
 def _address(name: str, settings: ModelSettings, base_url: str | None) -> Address:
     api, _, model = name.partition(":")
     if api not in _HOSTS or not model:
         raise SetupError(f'"{name}" is not the name of a model. Write openai:NAME or anthropic:NAME.')
     section, url_env = f'[models."{name}"]', f"{api.upper()}_BASE_URL"
     chosen = settings.base_url or base_url
-    url = (chosen or os.environ.get(url_env) or _HOSTS[api]).strip()
+    url = base_url_of(name, settings, base_url)
     if not _is_url(url):
         source = "base_url" if chosen else url_env
         example = "http://localhost:8080" + urlsplit(_HOSTS[api]).path

@@ -1,7 +1,7 @@
 """The user's project, checked and locked for one command that changes its nights or candidates."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,20 +44,7 @@ class LockedProject:
         return problem
 
     def ingest_traces(self) -> int:
-        """Reads [ingest] paths, and counts the records that could not be read."""
-        config = self.harness.config
-        paths = [str(Path(glob.escape(str(config.root)), path)) for path in config.settings.ingest.paths]
-        inboxes = [found for path in paths for found in glob.glob(path, recursive=True)]  # noqa: PTH207
-        if not inboxes:
-            return 0
-        from climber.ingest import ingest  # with every reader, which a night with no traces can do without
-
-        report = ingest(inboxes, config, self.journal.store)
-        self.progress.note(f"Ingested {counted(report.new_runs, 'new run')}.")
-        if report.rejected:
-            unread = counted(report.rejected, "record")
-            self.progress.note(f"{unread} could not be read; `climber ingest` says why.")
-        return report.rejected
+        return ingest_inboxes(self.harness.config, self.journal.store, self.progress.note)
 
     @contextmanager
     def proposing(self, models: Models, night: Night | None = None, seed: int = 0) -> Iterator[Proposer]:
@@ -69,6 +56,22 @@ class LockedProject:
             yield Proposer(
                 harness, journal, self.candidates, self.cases, analyst, copies, self.progress, night, seed
             )
+
+
+def ingest_inboxes(config: Config, store: Store, note: Callable[[str], None]) -> int:
+    """Reads [ingest] paths, and counts the records that could not be read."""
+    paths = [str(Path(glob.escape(str(config.root)), path)) for path in config.settings.ingest.paths]
+    inboxes = [found for path in paths for found in glob.glob(path, recursive=True)]  # noqa: PTH207
+    if not inboxes:
+        return 0
+    from climber.ingest import ingest  # with every reader, which a night with no traces can do without
+
+    report = ingest(inboxes, config, store)
+    note(f"Ingested {counted(report.new_runs, 'new run')}.")
+    if report.rejected:
+        unread = counted(report.rejected, "record")
+        note(f"{unread} could not be read; `climber ingest` says why.")
+    return report.rejected
 
 
 @contextmanager

@@ -58,6 +58,8 @@ class Conversation:
             if message.role == "model":
                 reply, calls, first_time = self._hear_reply(message, seen, reply)
                 waiting += zip(message.calls, calls, strict=True)
+                if reply and not (reply.span or reply.sent):  # only this request shows what it answered
+                    reply.sent = list(heard)
                 heard += [reply, *calls] if reply and message.text else calls
                 # History may have been trimmed, so counting would miss a user who says "yes" again.
                 moved_on = first_time and number == last_reply

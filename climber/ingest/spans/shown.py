@@ -18,19 +18,22 @@ def note_requests(
     conversation: list[ConversationEntry],
     positions: Mapping[ConversationEntry, int],
     steps: list[Step],
-    all_tools: set[str],
+    all_tools: set[str],  # those that any model call of the trace lists
 ) -> None:
     earlier: list[ConversationEntry] = []
+    with_tools = {entry.sent[0] for entry in conversation if entry.sent and entry.span and entry.span.tools}
     for entry in conversation:
-        if entry.span and entry.step.kind == "model":
+        if (span := entry.span or entry.during) and entry.step.kind == "model" and not entry.is_history:
             sent = [one for one in dict.fromkeys(entry.sent) if _says_something(one)]
             is_news = (
                 sent != earlier and all(one in positions for one in sent) and _is_whole(sent, earlier, entry)
             )
-            tools = tool_names(entry.span)
+            tools = tool_names(span)
+            # Some tracers list the tools only with an agent's first call.
+            is_listed = tools or not (entry.calls or with_tools.issuperset(entry.sent[:1]))
             shown = Shown(
                 [positions[one] for one in sent] if is_news else None,
-                tools if tools and set(tools) != all_tools else None,
+                tools if is_listed and set(tools) != all_tools else None,
             )
             if shown != Shown():
                 steps[positions[entry]].shown = msgspec.json.encode(shown).decode()

@@ -41,7 +41,7 @@ def trace_steps(trace: Trace) -> TraceSteps:
             if any(operation.kind in ("model", "tool", "agent") for operation in nested):
                 conversations.append(_converse(trace, nested))
                 pending += [(e, position) for e in reversed(conversations[-1])]
-    all_tools = {name for operation in trace.operations for name in tool_names(operation)}
+    all_tools = {name for op in trace.operations if op.kind == "model" for name in tool_names(op)}
     for conversation in conversations:
         note_requests(conversation, positions, steps, all_tools)
     return TraceSteps(steps, [e.step for e in outermost if e.step.kind == "model" and not e.is_history])

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import msgspec
 
+from climber.config import Settings
 from climber.domain.candidate import IN_SEARCH, Candidate, Evidence
 from climber.domain.case import Case, Split
 from climber.domain.finding import Cluster
@@ -46,7 +47,7 @@ from climber.util.text import counted
 
 # The newest are taken, since they are most like tomorrow's. More would slow the search, and few budgets reach
 # further.
-_MOST_DEV_RUNS, _MOST_SEALED_RUNS = 1000, 2000
+MOST_DEV_RUNS, MOST_SEALED_RUNS = 1000, 2000
 _MOST_REASONS = 3
 # Of the search's budget, where there are rollouts too. They keep the rest, to check the stack on whole runs
 # and for the faults that no recorded step shows.
@@ -64,8 +65,8 @@ class BacktestNight(NightContext):
         is_judging = bool(settings.analysis.judge) and record.kind == "nightly" and self.most_calls is None
         self._stored = self.analyze(with_judge=is_judging and not record.winner)
         with self.journal.store.read() as connection:
-            dev_ids = newest_runs(connection, settings.analysis.agent, _MOST_DEV_RUNS, sealed=False)
-            sealed_ids = newest_runs(connection, settings.analysis.agent, _MOST_SEALED_RUNS, sealed=True)
+            dev_ids = newest_runs(connection, settings.analysis.agent, MOST_DEV_RUNS, sealed=False)
+            sealed_ids = newest_runs(connection, settings.analysis.agent, MOST_SEALED_RUNS, sealed=True)
             sealed_ids = list(dict.fromkeys([*sealed_ids, *(record.gate_cases if record.winner else ())]))
             dev = load_runs(connection, dev_ids)
             sealed = load_runs(connection, [] if record.kind == "check" else sealed_ids)
@@ -80,8 +81,10 @@ class BacktestNight(NightContext):
         # The guards keep the text of both holdouts out of edits.
         held_out = [case for case in self.project.cases if case.split == "holdout"]
         self.project = replace(self.project, cases=[*self.cases, *held_out])
-        if self.most_calls is None:
-            self._check_runs()
+        if self.most_calls is None and (
+            remark := check_enough_runs(settings, library, self._rebuilder, record.kind != "check")
+        ):
+            self.progress.note(remark)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -95,26 +98,6 @@ class BacktestNight(NightContext):
             self.main.pool.close()
             self.main.pool = self.pool
             raise
-
-    def _check_runs(self) -> None:
-        dev, sealed = len(self.library.dev), len(self.library.sealed)
-        if not (dev or sealed or self.library.left_out):
-            raise SetupError(
-                "A backtest needs traces, and the store has none. Put them in "
-                f"{', '.join(self.settings.ingest.paths) or '[ingest] paths'}, or run `climber ingest PATH`."
-            )
-        if self.library.left_out:
-            reasons = Counter(map(self._rebuilder.obstacle, self.library.left_out))
-            said = " ".join(f"{counted(n, 'run')}: {why}" for why, n in reasons.most_common(_MOST_REASONS))
-            if not (dev or sealed):
-                raise SetupError(f"No recorded run can be asked again. {said} See `climber doctor`.")
-            self.progress.note(f"Some runs cannot be asked again, and are left out. {said}")
-        if (dev if self.record.kind == "check" else min(dev, sealed)) < FEWEST_CASES:
-            raise SetupError(
-                f"Too few traces: {dev:,} dev and {sealed:,} sealed runs can be asked again, and each side "
-                f"needs at least {FEWEST_CASES}. A third of the sessions are sealed, but none that an "
-                "analyst has been shown. Add traces: it takes about 300 to confirm a large gain."
-            )
 
     def _new_cache(self, stored: Iterable[Rollout]) -> RolloutCache:
         return BacktestCache(self.journal, self.record, self.settings, stored, self.library)
@@ -255,6 +238,27 @@ class BacktestNight(NightContext):
     @property
     def _gates(self) -> list[Night]:
         return [night for night in self.earlier if night.method == "backtest" and night.look]
+
+
+def check_enough_runs(settings: Settings, library: Library, rebuilder: Rebuilder, needs_sealed: bool) -> str:
+    """Raises SetupError unless there are. Says which runs are left out, if any are."""
+    dev, sealed = len(library.dev), len(library.sealed)
+    if not (dev or sealed or library.left_out):
+        raise SetupError(
+            "A backtest needs traces, and the store has none. Put them in "
+            f"{', '.join(settings.ingest.paths) or '[ingest] paths'}, or run `climber ingest PATH`."
+        )
+    reasons = Counter(map(rebuilder.obstacle, library.left_out))
+    said = " ".join(f"{counted(n, 'run')}: {why}" for why, n in reasons.most_common(_MOST_REASONS))
+    if not (dev or sealed):
+        raise SetupError(f"No recorded run can be asked again. {said} See docs/backtest-requests.md.")
+    if (min(dev, sealed) if needs_sealed else dev) < FEWEST_CASES:
+        raise SetupError(
+            f"Too few traces: {dev:,} dev and {sealed:,} sealed runs can be asked again, and each side "
+            f"needs at least {FEWEST_CASES}. A third of the sessions are sealed, but none that an "
+            f"analyst has been shown. Add traces: it takes about 300 to confirm a large gain. {said}".strip()
+        )
+    return said and f"Some runs cannot be asked again, and are left out. {said}"
 
 
 def screening_night(night: NightContext) -> BacktestNight:

@@ -88,7 +88,7 @@ class RequestBuilder:
         supplied = [*(self._prompt_paths if lacks_prompt else []), *files]
         prompt = self._found(recorded.system, recorded.messages)
         has_own = bool(recorded.system) and not lacks_prompt
-        if recorded.tools:
+        if run.tools:
             return Provenance(prompt, descriptions, supplied, has_own, "recorded")
         if files := self._tools.files_for(run):
             return Provenance(prompt, [], supplied + files, has_own, "files")

@@ -29,7 +29,7 @@ class ToolSets:
     def offered(
         self, version: VersionTexts, run: Run, recorded: ToolsByName, defaults: Mapping[str, str]
     ) -> tuple[ToolSpec, ...]:
-        if not recorded:
+        if not (recorded or run.tools):
             paths = self.files_for(run)
             declared = {name: tool for path in paths for name, tool in version.of(path).tools.items()}
             taken = {name for path in paths for name in self._known[path][0].tools} | declared.keys()
