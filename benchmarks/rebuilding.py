@@ -51,7 +51,7 @@ class Sent:
             calls = message.get("tool_calls") or []
             made = [[call["function"]["name"], parsed(call["function"]["arguments"])] for call in calls]
             by_id |= {call["id"]: one for call, one in zip(calls, made, strict=True)}
-            if message["role"] == "tool":
+            if message["role"] == "tool" and message["tool_call_id"] in by_id:
                 by_id[message["tool_call_id"]].append(parsed(message["content"]))
             elif made and said and said[-1][2] and not said[-1][2][0][2:]:  # Responses lists each call apart
                 said[-1][2].extend(made)
