@@ -6,6 +6,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 READY := .venv/.ready
+OUTSIDE := .venv/outside
 
 .PHONY: demo test test-outside lint bench docs sample pipelines constraints
 
@@ -19,7 +20,7 @@ test: $(READY)
 	$(PYTEST) -m "not slow"
 
 # Tests with other people's frameworks, services and data, and others that take long.
-test-outside: $(READY)
+test-outside: $(READY) $(OUTSIDE)/inspect/.ready $(OUTSIDE)/promptfoo/.ready
 	$(PYTEST) -m slow
 
 lint: $(READY)
@@ -63,6 +64,18 @@ $(INSTALLED): pyproject.toml constraints.txt
 $(READY): $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+# The eval tools are kept apart from Climber, as a user's would be. If one cannot be installed, its tests skip.
+$(OUTSIDE)/inspect/.ready: | $(INSTALLED)
+	-$(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet \
+		inspect-ai==0.3.298 openai==3.76.1 pytest==9.2.0 pytest-asyncio && touch $@
+
+# The last series of promptfoo that runs on Node 20. Of its many optional packages, it needs only SQLite's.
+NPM = npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts --omit=optional --prefix
+$(OUTSIDE)/promptfoo/.ready: | $(INSTALLED)
+	-$(NPM) $(@D) promptfoo@0.121.20 && $(NPM) $(@D) $$(node -p "const { platform, arch } = process; \
+		['@libsql/', platform, '-', arch, platform == 'linux' ? '-gnu@' : '@', \
+		require('./$(@D)/node_modules/libsql/package.json').version].join('')") && touch $@
 
 # Rewrites the examples in pipelines/ from the package's templates.
 pipelines: $(READY)

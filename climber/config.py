@@ -202,6 +202,43 @@ class UserSettings(Program):
         return self._one_of("model", "command", "python")
 
 
+class EvalSettings(Section):
+    """Another tool's suite, which takes the place of the cases, the agent and the grader."""
+
+    pytest: Annotated[Paths, Field(min_length=1)] | None = None
+    promptfoo: Annotated[Paths, Field(min_length=1, max_length=1)] | None = None
+    inspect: Annotated[Paths, Field(min_length=1)] | None = None
+    args: Annotated[list[str], BeforeValidator(_words)] = []
+    model: str | None = None
+    task_args: dict[str, Any] = {}
+    scorers: Strings = []
+
+    @rule(mode="after")
+    def _check(self) -> Self:
+        self._one_of(*_EVAL_OPTIONS)
+        if foreign := sorted(self.model_fields_set - {*_EVAL_OPTIONS, *_EVAL_OPTIONS[self.tool]}):
+            raise ValueError(f"{foreign[0]} is not for {self.tool}")
+        if any(path.startswith(("/", "~")) for path in self.paths):
+            raise ValueError(f"{self.tool} must be relative to {FILE_NAME}, so that each copy has its own")
+        return self
+
+    @property
+    def tool(self) -> str:
+        return next(name for name in _EVAL_OPTIONS if getattr(self, name))
+
+    @property
+    def paths(self) -> list[str]:
+        return list(getattr(self, self.tool))
+
+    @property
+    def files(self) -> list[str]:
+        """The paths, less the name of a test or a task within one."""
+        return [re.split(r"::|(?<=\.py)@", path)[0] for path in self.paths]
+
+
+_EVAL_OPTIONS = {"pytest": ["args"], "promptfoo": ["model"], "inspect": ["model", "task_args", "scorers"]}
+
+
 class AnalystSettings(Section):
     model: ModelName | None = None
     command: Command | None = None
@@ -352,6 +389,7 @@ class Settings(Section):
     agent: AgentSettings | None = None
     grader: GraderSettings | None = None
     user: UserSettings | None = None
+    evals: EvalSettings | None = None
     backtest: BacktestSettings | None = None
     analyst: AnalystSettings = AnalystSettings()
     models: dict[ModelName, ModelSettings] = {}
@@ -379,14 +417,15 @@ class Config:
 
     @property
     def cases_path(self) -> Path:
-        return self.root / self.settings.cases.path
+        """For [evals], it is where the suite's tests were last listed."""
+        return self.state / "evals.jsonl" if self.settings.evals else self.root / self.settings.cases.path
 
     @property
     def is_backtest(self) -> bool:
         """Whether a backtest decides. With an agent, a grader and cases too, it only screens edits."""
         settings = self.settings
         return bool(settings.backtest) and not (
-            settings.agent and settings.grader and self.cases_path.is_file()
+            settings.evals or (settings.agent and settings.grader and self.cases_path.is_file())
         )
 
     def load_cases(self, retired: frozenset[str] = frozenset()) -> list[Case]:
@@ -407,15 +446,33 @@ def load_config(start: Path | None = None) -> Config:
         advice = syntax_advice(text.split("\n")[int(at[1]) - 1] if at else "")
         raise SetupError(f"{FILE_NAME} is not valid TOML: {error}. {advice}") from error
     try:
-        return Config(root, Settings.model_validate(_lowered(raw)))
+        return Config(root, Settings.model_validate(_with_evals(_lowered(raw))))
     except ValidationError as error:
         raise SetupError(f"{FILE_NAME}: {_explain(error.errors()[0])} See docs/configuration.md.") from error
+
+
+def _with_evals(raw: dict[str, Any]) -> dict[str, Any]:
+    """A suite is a persistent agent that reports its score. The executor completes its command."""
+    taken = {"cases": ["path", "columns"], "agent": ["command", "python", "harness"]}
+    taken["grader"] = ["kind", "command", "python"]
+    if "evals" not in raw or not all(isinstance(raw.get(name, {}), dict) for name in ("evals", *taken)):
+        return raw
+    if clash := [f"[{name}] {key}" for name in taken for key in taken[name] if key in raw.get(name, {})]:
+        raise SetupError(
+            f"{FILE_NAME}: [evals] takes the place of {', '.join(clash)}. Remove one or the other; see "
+            "docs/evals.md."
+        )
+    command = ["node" if "promptfoo" in raw["evals"] else "python3"]
+    agent = raw.get("agent", {}) | {"command": command, "persistent": True}
+    return raw | {"agent": agent, "grader": raw.get("grader", {}) | {"kind": "reported"}}
 
 
 def _lowered(table: dict[str, Any], keep: bool = False) -> dict[str, Any]:
     """Names in any letter case. Those of models, searched settings and variables are kept as written."""
     return {
-        key if keep else key.lower(): _lowered(item, key.lower() in ("models", "search", "variables", "env"))
+        key if keep else key.lower(): _lowered(
+            item, key.lower() in ("models", "search", "variables", "env", "task_args")
+        )
         if isinstance(item, dict)
         else item
         for key, item in table.items()
@@ -440,6 +497,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "agent": AgentSettings,
     "grader": GraderSettings,
     "user": UserSettings,
+    "evals": EvalSettings,
     "backtest": BacktestSettings,
     "analyst": AnalystSettings,
     "models": ModelSettings,

@@ -151,7 +151,8 @@ def _openai_whole(say, number):
         **say.counts,
     }
     message = {"role": "assistant", **text, "tool_calls": calls or None}
-    return {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
+    choices = [{"index": 0, "message": message, "finish_reason": finish}]
+    return {"model": "scripted", "choices": choices, "usage": usage}
 
 
 def _openai_events(say, number):

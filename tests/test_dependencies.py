@@ -8,6 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # A script that users copy into their own project, where they install the client that they need.
 RECIPE = ROOT / "climber/pipelines/fetch_traces.py"
+# These run in the user's Python, which has the tool that they serve.
+HOSTS = list((ROOT / "climber/graders/evals/hosts").glob("*.py"))
 
 
 def imported(path):
@@ -34,7 +36,7 @@ def test_every_library_that_the_package_imports_is_declared():
     known |= {"climber", *sys.stdlib_module_names}
     undeclared = {
         f"{name} in {path.name}"
-        for path in set((ROOT / "climber").rglob("*.py")) - {RECIPE}
+        for path in set((ROOT / "climber").rglob("*.py")) - {RECIPE, *HOSTS}
         for name in imported(path)
         if known.isdisjoint(name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1))
     }

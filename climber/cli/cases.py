@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def cases(context: click.Context, holdout: bool, as_json: bool) -> None:
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
-    config = load_config()
+    config = _with_tests_listed(load_config())
     found = config.load_cases(_retired(config))
     shown = [case for case in found if holdout or case.split == "dev"]
     if holdout:
@@ -75,7 +76,7 @@ def check(file: Path | None, as_json: bool) -> None:
     """List all that is wrong with the case file, or with FILE. Exits with 2 if a night could not start."""
     from climber.evaluation.preflight import FEWEST_CASES  # slow to import
 
-    config = load_config()
+    config = load_config() if file else _with_tests_listed(load_config())
     path = file or config.cases_path
     found = check_file(path, config.settings, _retired(config), FEWEST_CASES)
     if as_json:
@@ -203,6 +204,17 @@ def accept(file: Path | None, as_json: bool) -> None:
             say(f'Left out {counted(len(result.incomplete), "draft")} with no "expected" yet.')
     if result.rejected:
         click.get_current_context().exit(3)
+
+
+def _with_tests_listed(config: Config) -> Config:
+    if config.settings.evals:
+        from climber.nightly.eval_cases import list_eval_cases  # slow to import
+        from climber.repo import HarnessRepo
+
+        with closing(HarnessRepo(config)) as harness:
+            for line in list_eval_cases(harness):
+                note(line)
+    return config
 
 
 def _drafts_path(config: Config, file: Path | None) -> Path:

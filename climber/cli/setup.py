@@ -91,6 +91,7 @@ def doctor(calls: int, as_json: bool) -> None:
     """
     from climber.evaluation import preflight
     from climber.evaluation.doctor import Check, examine
+    from climber.nightly.eval_cases import list_eval_cases
     from climber.repo import HarnessRepo
     from climber.store import Store
     from climber.store.cases import sync_cases
@@ -106,6 +107,7 @@ def doctor(calls: int, as_json: bool) -> None:
 
     with closing(HarnessRepo(config)) as harness:
         preflight.check_settings(harness, running=not config.is_backtest)
+        show(Check("evals", line, True) for line in list_eval_cases(harness, editing=True))
         if not config.is_backtest:
             show(examine(harness, sync_cases(config, Store(config.state), required=True)))
         if config.settings.backtest:

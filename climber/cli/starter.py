@@ -5,6 +5,7 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
+from climber.cli.starter_evals import find_evals, find_tests
 from climber.cli.starter_setup import Setup, agent_setup, git_output, toml
 from climber.cli.starter_traces import find_traces
 from climber.config import FILE_NAME
@@ -12,7 +13,9 @@ from climber.errors import SetupError
 
 # Each looks at the project's folder for one way to test edits. The first to find its way is taken.
 FINDERS: list[Callable[[Path], Setup | None]] = [
+    find_evals,
     find_traces,
+    find_tests,
 ]
 
 _UNTRACKED = (".env", ".venv", "venv", "node_modules")

@@ -64,7 +64,7 @@ def examine(harness: HarnessRepo, cases: list[Case]) -> Iterator[Check]:
         case = next(filter(executor.scenario, dev), dev[0])
         executor.start(Models(harness.config.settings))
         preflight.check_analyst(harness, executor.copies)
-        folder = executor.copies.make(harness.base)
+        folder = executor.copies.make(harness.base, suite=bool(harness.config.settings.evals))
         records_reads = reads.records_reads(folder)
         reads.mark_unread(folder, editable)
         done = executor.run_in(executor.build(folder), case, _SEED)

@@ -37,7 +37,11 @@ def check_settings(harness: HarnessRepo, *, editing: bool = True, running: bool 
             'A branch is named "climber", so git cannot make branches under climber/. '
             "Rename it: `git branch -m climber NAME`."
         )
-    if editing and not (harness.editable_paths(harness.base) or (running and settings.search)):
+    if (
+        editing
+        and not settings.evals
+        and not (harness.editable_paths(harness.base) or (running and settings.search))
+    ):
         raise SetupError(
             next(problems.not_editable(harness), None)
             or f"[harness] editable matches no file that is committed on {harness.base_branch}. "
@@ -125,7 +129,7 @@ def find_fork(harness: HarnessRepo, name: str) -> tuple[str, str]:
 
 
 def warnings(harness: HarnessRepo) -> list[str]:
-    paths = [path for path in harness.paths(harness.base) if not harness.is_withheld(path)]
+    paths = [path for path in harness.paths(harness.base) if harness.is_for_agent(path)]
     differing = harness.repository.uncommitted(harness.base.commit, paths[:5000])
     found = [*islice(problems.not_editable(harness), 3), *islice(problems.missing_from_copies(harness), 3)]
     if not differing:

@@ -12,7 +12,7 @@ from climber.evaluation.gate.candidates import gated_twin
 from climber.models import Models
 from climber.nightly.context import Options
 from climber.nightly.lifecycle import plan_night, run_night
-from climber.nightly.project import open_project
+from climber.nightly.project import LockedProject, open_project
 from climber.nightly.report import NightReport
 from climber.repo import Snapshot
 from climber.review import prose
@@ -46,6 +46,7 @@ def evaluate_branch(config: Config, name: str, options: Options, progress: Progr
     with open_project(config, progress, editing=False) as project:
         harness, known = project.harness, project.candidates.by_id.get(name)
         branch, commit = preflight.check_branch(harness, known.branch if known and known.branch else name)
+        _note_suite_changes(project, commit)
         night = plan_night(project, "branch", replace(options, branch=branch), commit)
         others = [c for c in project.candidates.by_id.values() if c.branch != branch or branch is None]
         twin = gated_twin(harness, others, night.record, night.earlier, harness.files_key(Snapshot(commit)))
@@ -68,7 +69,15 @@ def check_branch(config: Config, name: str, options: Options, progress: Progress
         _, commit = preflight.find_fork(project.harness, name)
         if project.harness.files_key(Snapshot(commit)) == project.harness.base_files:
             return NightReport("evaluated", why=f"{name} changes none of the agent's files.")
+        _note_suite_changes(project, commit)
         return run_night(plan_night(project, "check", options, commit))
+
+
+def _note_suite_changes(project: LockedProject, commit: str) -> None:
+    if changed := project.harness.suite_changes(Snapshot(commit)):
+        project.progress.note(
+            f"Both sides run the base's suite, so changes to {one_line(', '.join(changed))} are not tried."
+        )
 
 
 def propose(

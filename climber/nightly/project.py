@@ -11,6 +11,7 @@ from climber.domain.case import Case
 from climber.domain.night import Night, Progress
 from climber.evaluation import preflight
 from climber.models import Models
+from climber.nightly.eval_cases import list_eval_cases
 from climber.processes import Children
 from climber.proposals import choose_analyst
 from climber.proposals.carried import guard_again
@@ -90,6 +91,8 @@ def open_project(
             harness.base = Snapshot(preflight.find_fork(harness, checking)[0])
         preflight.check_settings(harness, editing=editing, running=running)
         with open_journal(Store(config.state)) as journal, clones.synced(harness, journal) as candidates:
+            for note in list_eval_cases(harness, editing=editing):
+                progress.note(note)
             cases = sync_cases(config, journal.store, required=running)
             if running:
                 preflight.check_cases(harness, cases)

@@ -170,10 +170,10 @@ def command_line(role: Role, program: Program, root: Path) -> list[str]:
     if program.command:
         return program.command
     host = Path(__file__).with_name("function_host.py").read_text("utf-8")
-    return [_interpreter(program, root), "-c", host, role, str(program.python)]
+    return [find_interpreter(program, root), "-c", host, role, str(program.python)]
 
 
-def _interpreter(program: Program, root: Path) -> str:
+def find_interpreter(program: Program, root: Path) -> str:
     """The user's Python, which need not be the one that Climber is installed in."""
     if program.interpreter:
         return str(root / program.interpreter) if "/" in program.interpreter else program.interpreter

@@ -19,6 +19,7 @@ _PROVIDER_TROUBLE = re.compile(
     r"(?:RateLimit|InternalServer|ServiceUnavailable|Overloaded|APIConnection|APITimeout|Authentication"
     r"|PermissionDenied|RemoteProtocol|Throttling|ExpiredToken|UnrecognizedClient|AccessDenied|ModelStreamError"
     r"|ServiceQuotaExceeded|NoCredentials|DefaultCredentials|LoadAPIKey)(?:Error|Exception)"
+    r"|\bAPI call error:|\bRate limit exceeded\b|\bAPI key is not set\b"  # as promptfoo words them
     r"|ResourceExhausted|RESOURCE_EXHAUSTED|UNAUTHENTICATED|PERMISSION_DENIED|API_KEY_INVALID"
     r"|\b(?:overloaded|authentication|permission|billing|api|server)_error\b|rate_limit_(?:error|exceeded)"
     r"|insufficient_quota|invalid_api_key|billing_hard_limit_reached"
@@ -59,6 +60,11 @@ def is_provider_trouble(stderr: str) -> bool:
         cause = [line for line in stderr.splitlines() if not line.lstrip().startswith("at ")]
         cause = cause if "Node.js v" in stderr else cause[-3:]
     return bool(_PROVIDER_TROUBLE.search("\n".join(cause)))
+
+
+def provider_trouble_in(errors: str) -> str | None:
+    """The first of these lines that tells of a provider's trouble or refusal."""
+    return next(filter(_PROVIDER_TROUBLE.search, errors.splitlines()), None)
 
 
 def _is_log(found: dict[str, Json]) -> bool:

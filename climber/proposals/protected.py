@@ -18,8 +18,9 @@ def protected_paths(harness: HarnessRepo) -> set[str]:
     }
     if settings.agent and settings.grader and settings.grader.kind == "reported":
         named |= settings.agent.named_paths()
+    suite = {*harness.suite.own, *harness.suite.quote, *harness.suite.patterns}
     # A suite or grader may well be given the prompt as an argument.
-    return {path for path in named if not path.endswith(_DATA)} | harness.private
+    return {path for path in named if not path.endswith(_DATA)} | harness.private | suite
 
 
 def check_named_strings(harness: HarnessRepo) -> None:

@@ -34,17 +34,21 @@ class Copies:
         self.root = Path(tempfile.mkdtemp(prefix="climber-", dir=outside[0]))
         claim(self.root, harness.config)
 
-    def make(self, snapshot: Snapshot, *, withheld: bool = False, untracked: bool = True) -> Path:
-        """Returns the folder that stands for that of climber.toml. Only graders get `withheld` files."""
+    def make(
+        self, snapshot: Snapshot, *, withheld: bool = False, untracked: bool = True, suite: bool = False
+    ) -> Path:
+        """Returns the folder that stands for that of climber.toml. Only graders get `withheld` files, and
+        only rollouts get the `suite` of [evals]."""
         harness = self._harness
         folder = self.new_folder() / harness.repository.prefix
         folder.mkdir(parents=True, exist_ok=True)
         borrowed = self.borrowed() if untracked else []
         for path in harness.paths(snapshot):
-            wanted = (withheld or not harness.is_withheld(path)) and not matches(path, borrowed)
+            is_given = harness.is_for_agent(path) if suite else withheld or not harness.is_withheld(path)
+            wanted = is_given and not matches(path, borrowed)
             if wanted and (file := harness.copy_of(snapshot, path)):
                 _write(Path(os.path.normpath(folder / path)), file)
-        for path in borrowed if withheld else self.without_hidden(borrowed):
+        for path in borrowed if withheld or suite else self.without_hidden(borrowed):
             _borrow(harness.config.root / path, Path(os.path.normpath(folder / path)))
         return folder
 
@@ -67,6 +71,8 @@ class Copies:
     def _holds_hidden(self, path: str) -> bool:
         """Each folder is searched once, since it may be as large as a virtual environment."""
         root, hidden = self._harness.config.root, self._harness.settings.hidden
+        if any(own.startswith(f"{path}/") for own in self._harness.suite.own):
+            return True
         if hidden and path not in self._searched:
             inside = (Path(at, name) for at, *names in os.walk(root / path) for name in chain(*names))
             self._searched[path] = any(matches(self._harness.relative(each), hidden) for each in inside)

@@ -13,6 +13,7 @@ from climber.errors import SetupError
 from climber.repo.links import LinkTarget, follow
 from climber.repo.merging import combine
 from climber.repo.repository import Repository, TreeEntry
+from climber.repo.suite_files import SuiteFiles
 from climber.util.globs import covers, matches
 from climber.util.text import digest
 
@@ -81,6 +82,10 @@ class HarnessRepo:
             path for path in named if path.endswith(SCRIPTS) and not path.endswith("__init__.py")
         )
 
+    @cached_property
+    def suite(self) -> SuiteFiles:
+        return SuiteFiles.load(self.config)
+
     def relative(self, path: Path) -> str:
         return os.path.relpath(path, self.config.root)
 
@@ -139,22 +144,31 @@ class HarnessRepo:
             start = posixpath.join(posixpath.normpath(f"/{from_top(target)}"), "")
             for whole in [whole for whole in rest if whole.startswith(start)]:
                 name = posixpath.normpath(f"{alias}/{whole.removeprefix(start)}")
-                if not self.is_withheld(name):
+                if self.is_for_agent(name):
                     path = rest.pop(whole)
                     found[path] = among[path]
                     waiting += [(path, name)] if among[path].mode == SYMLINK else []
         return found
 
     def is_withheld(self, path: str) -> bool:
-        """Whether agents and analysts are kept from a file. Traces may hold holdout inputs."""
-        if (
-            path in self.private
-            or path in self.user_scripts
-            or covers(path, [".climber", *self.settings.hidden])
-        ):
-            return True
+        """Whether analysts are kept from a file."""
+        return not self.is_for_agent(path) or self.suite.withholds(path)
+
+    def is_for_agent(self, path: str) -> bool:
+        """Traces may hold holdout inputs. A suite that runs the agent needs the hidden files too."""
+        hidden = [] if self.config.settings.evals else self.settings.hidden
+        if path in self.private or path in self.user_scripts or covers(path, [".climber", *hidden]):
+            return False
         inboxes = [inbox for inbox in self.config.settings.ingest.paths if posixpath.normpath(inbox) != "."]
-        return path.endswith(_TRACE_SUFFIXES) and matches(path, inboxes)
+        return not (path.endswith(_TRACE_SUFFIXES) and matches(path, inboxes))
+
+    def with_base_suite(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot, with whatever it has changed in the suite undone."""
+        undone = {path: self.copy_of(self.base, path) for path in self.suite_changes(snapshot)}
+        return Snapshot(snapshot.commit, {**snapshot.replaced, **undone}) if undone else snapshot
+
+    def suite_changes(self, snapshot: Snapshot) -> list[str]:
+        return sorted(filter(self.suite.owns, self._changed(snapshot))) if self.config.settings.evals else []
 
     def paths(self, snapshot: Snapshot) -> list[str]:
         present = {**self.listing(snapshot.commit), **snapshot.replaced}
@@ -200,7 +214,7 @@ class HarnessRepo:
             named = [*self.settings.include, *self.settings.editable_globs]
             listing = self.listing(snapshot.commit)
             reached = self._with_targets(snapshot.commit, [p for p in listing if matches(p, named)], listing)
-            self._included[snapshot.commit] = {p: e for p, e in reached.items() if not self.is_withheld(p)}
+            self._included[snapshot.commit] = {p: e for p, e in reached.items() if self.is_for_agent(p)}
         entry_for = partial(self.repository.entry_for, snapshot.commit)
         replaced = {path: file and entry_for(path, file) for path, file in snapshot.replaced.items()}
         return digest(
@@ -209,9 +223,12 @@ class HarnessRepo:
 
     def differing(self, snapshot: Snapshot) -> list[str]:
         """The agent's files in which it differs from the base."""
+        return sorted(path for path in self._changed(snapshot) if not self.is_withheld(path))
+
+    def _changed(self, snapshot: Snapshot) -> set[str]:
         base, own = self.listing(self.base.commit), self.listing(snapshot.commit)
         differing = {path for path in base.keys() | own.keys() if base.get(path) != own.get(path)}
-        return sorted(path for path in differing | snapshot.replaced.keys() if not self.is_withheld(path))
+        return differing | snapshot.replaced.keys()
 
     def growth(self, snapshot: Snapshot) -> int:
         """The bytes that it has more than the base."""

@@ -33,6 +33,8 @@ class Accepted:
 
 def accept(config: Config, path: Path) -> Accepted:
     """The drafts' own file is left as it is."""
+    if evals := config.settings.evals:
+        raise SetupError(f"The cases are the tests of [evals]. Add the drafts there, as {evals.tool} tests.")
     cases = config.load_cases() if config.cases_path.exists() else []
     grader, result, store = config.settings.grader, Accepted(), Store(config.state)
     optional = bool(cases) and all(case.expected is None for case in cases)

@@ -82,7 +82,7 @@ class LocalExecutor(ProgramExecutor[Path]):
         self._children.stop_all()
 
     def make_copy(self, snapshot: Snapshot) -> Path:
-        folder = self.copies.make(snapshot)
+        folder = self.copies.make(snapshot, suite=bool(self.harness.config.settings.evals))
         reads.mark_unread(folder, self.harness.paths(snapshot))
         return self.build(folder)
 

@@ -28,6 +28,8 @@ from climber.evaluation.executors.conversation.users import (
 )
 from climber.evaluation.executors.protocol import BuildError, BuiltVersion, Execution
 from climber.graders import KINDS, Grader, cluster_check, reported
+from climber.graders.evals.program import suite_program
+from climber.graders.evals.results import SuiteResults
 from climber.graders.timed import TimedGrader
 from climber.models import Models
 from climber.processes import Answer
@@ -61,6 +63,9 @@ class ProgramExecutor(ABC, Generic[_Copy]):
             from climber.agent.host import as_program
 
             self.agent = as_program(settings, harness.config.root)
+        if settings.evals:
+            self.agent = suite_program(harness.config)
+        self._suite = SuiteResults(harness.config) if settings.evals else None
         self.grading: GraderSettings = settings.grader
         self.user = settings.user
         self._user: User = recorded_user
@@ -95,9 +100,10 @@ class ProgramExecutor(ABC, Generic[_Copy]):
     def ask_user(self, request: dict[str, Json]) -> Answer: ...
 
     def agent_key(self) -> str:
-        # A workspace is gone once graded, so another grader needs another rollout.
-        grader = self.grader_key() if self.agent.workspace else None
-        settings = self.agent.model_dump(exclude_defaults=True)
+        # A workspace is gone once graded, and a suite grades as it runs, so neither can be graded again.
+        grader = self.grader_key() if self.agent.workspace or self._suite else None
+        # A suite's command names this machine's paths, and clones compare their keys.
+        settings = self.agent.model_dump(exclude_defaults=True, exclude={"command"} if self._suite else None)
         if borrowed := borrowed_settings(self.harness.config.settings):
             settings["borrowed"] = borrowed
         if self.user:
@@ -107,6 +113,11 @@ class ProgramExecutor(ABC, Generic[_Copy]):
     def grader_key(self) -> str:
         harness, files = self.harness, [] if self.grading.kind else self._fixed_files()
         settings = self.grading.model_dump(exclude={"timeout", "persistent"}, exclude_defaults=True)
+        if evals := harness.config.settings.evals:
+            files = sorted(
+                item for item in harness.listing(harness.base.commit).items() if harness.suite.owns(item[0])
+            )
+            settings["evals"] = evals.model_dump(mode="json", exclude_defaults=True)
         model = harness.config.settings.models.get(self.grading.model or "")
         if model and model.reasoning_effort:
             settings["reasoning_effort"] = model.reasoning_effort
@@ -142,7 +153,7 @@ class ProgramExecutor(ABC, Generic[_Copy]):
 
     def prepare(self, version: BuiltVersion) -> None:
         if version.files not in self._prepared:
-            self._prepared[version.files] = self.make_copy(version.snapshot)
+            self._prepared[version.files] = self.make_copy(self.harness.with_base_suite(version.snapshot))
         self._prepared.move_to_end(version.files)
 
     def release(self, in_use: Collection[str]) -> None:
@@ -213,6 +224,8 @@ class ProgramExecutor(ABC, Generic[_Copy]):
         def ask(request: dict[str, Json]) -> Execution:
             return _as_execution(self.ask_agent(copy, request))
 
+        if self._suite:
+            return _as_execution(self._suite.read(self.ask_agent(copy, request), case))
         if not (scenario := self.scenario(case)):
             return ask(request)
         given = {name: value for name, value in request.items() if name != "input"}

@@ -71,7 +71,7 @@ class Transfer:
         withheld = self._sends_withheld and snapshot.commit == harness.base.commit
         listing, size = {}, len(self._contents[UNTRACKED])
         for path, entry in harness.listing(snapshot.commit).items():
-            if (harness.is_withheld(path) and not withheld) or matches(path, self._borrowed):
+            if not (withheld or harness.is_for_agent(path)) or matches(path, self._borrowed):
                 continue
             if (path, entry) not in self._packed:
                 self._packed[path, entry] = self._add(harness.copy_of(Snapshot(snapshot.commit), path))
