@@ -218,14 +218,13 @@ class ProgramExecutor(ABC, Generic[_Copy]):
         self._cleanup.close()
 
     def scenario(self, case: Case) -> Scenario | None:
-        return scenario_of(case.input, has_user=self.user is not None)
+        return None if self._suite else scenario_of(case.input, has_user=self.user is not None)
 
     def _play(self, copy: _Copy, case: Case, request: dict[str, Json]) -> Execution:
         def ask(request: dict[str, Json]) -> Execution:
-            return _as_execution(self.ask_agent(copy, request))
+            answer = self.ask_agent(copy, request)
+            return _as_execution(self._suite.read(answer, case) if self._suite else answer)
 
-        if self._suite:
-            return _as_execution(self._suite.read(self.ask_agent(copy, request), case))
         if not (scenario := self.scenario(case)):
             return ask(request)
         given = {name: value for name, value in request.items() if name != "input"}

@@ -52,13 +52,12 @@ def script(body):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server():
     if not shutil.which("node"):
         pytest.skip("node is not on PATH")
     with ModelServer(script) as running, pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENAI_BASE_URL", running.openai_url)
         patch.setenv("OPENAI_API_KEY", "none")
-        patch.setenv("PROMPTFOO_CONFIG_DIR", str(tmp_path_factory.mktemp("promptfoo")))
         patch.setenv("PROMPTFOO_DISABLE_REMOTE_GENERATION", "1")
         patch.setenv("PATH", f"{os.environ['PATH']}:{outside('promptfoo') / 'node_modules/.bin'}")
         yield running

@@ -20,6 +20,8 @@ const scratch = fs.mkdtempSync(path.join(home, ".promptfoo-"));
 for (const name of ["TELEMETRY", "UPDATE", "SHARING", "DEBUG_LOG", "ERROR_LOG", "ADAPTIVE_SCHEDULER"]) {
   process.env[`PROMPTFOO_DISABLE_${name}`] = "1";
 }
+// Hooks need a database of results. This one keeps rollouts out of the user's own history.
+process.env.PROMPTFOO_CONFIG_DIR = scratch;
 process.env.PROMPTFOO_CACHE_ENABLED = "false"; // A cached reply is no fresh rollout.
 if (fs.existsSync(".env")) process.loadEnvFile?.(".env");
 process.env.PROMPTFOO_PYTHON ??= settings.python;
@@ -55,7 +57,7 @@ async function readConfig() {
     const own = providers.filter((each) => [each, each.id, each.label].includes(settings.model));
     providers = own.length ? own : [settings.model];
   }
-  const quiet = { outputPath: undefined, sharing: false, writeLatestResults: false };
+  const quiet = { outputPath: undefined, sharing: false, writeLatestResults: true };
   return { ...config, ...quiet, providers, prompts: listed(config.prompts ?? "{{prompt}}"), basePath: process.cwd() };
 }
 
@@ -63,18 +65,16 @@ async function readConfig() {
 const hook = path.join(scratch, "choose.cjs");
 fs.writeFileSync(hook, 'exports.choose = (name, context) => (name === "beforeAll" ? globalThis.choose(context) : undefined);');
 
-async function evaluate(promptfoo, config, tests) {
+async function evaluate(promptfoo, config, tests = []) {
   let seen;
   globalThis.choose = ({ suite }) => {
     seen = { ...suite };
-    // promptfoo cannot run no test, so a listing runs one that calls no model.
-    const idle = { tests: [{ providerOutput: "-" }], defaultTest: {} };
-    return { suite: Object.assign(suite, tests ? { tests } : idle, { scenarios: [] }) };
+    return { suite: Object.assign(suite, { tests, scenarios: [] }) };
   };
   const extensions = [...listed(config.extensions), `file://${hook}:choose`];
   const options = { ...config.evaluateOptions, cache: false, repeat: 1, maxConcurrency: 1, showProgressBar: false };
   const record = await promptfoo.evaluate({ ...config, extensions }, options);
-  return { seen, rows: record.results };
+  return { seen, rows: await record.getResults() };
 }
 
 async function allTests(promptfoo, config) {
