@@ -13,7 +13,7 @@ from climber.util.text import Json, as_text, fold, storable
 
 COLUMNS = ("id", "input", "expected", "split", "group", "metadata")
 
-Columns = Mapping[str, str | list[str]]  # for a field of a case, the columns that it is made of
+ColumnMap = Mapping[str, str | list[str]]  # for a field of a case, the columns that it is made of
 
 _INPUTS = ("question", "inputs", "vars")
 _ANSWERS = ("answer", "target", "outputs")
@@ -31,11 +31,11 @@ class CaseRow(Row):
     assertions: tuple[str, ...] = ()  # the types of those that promptfoo would check
 
 
-def other_names(columns: Columns) -> OtherNames:
+def other_names(columns: ColumnMap) -> OtherNames:
     return OtherNames({"input"}, lambda name: is_known(name, columns))
 
 
-def is_known(name: str, columns: Columns) -> bool:
+def is_known(name: str, columns: ColumnMap) -> bool:
     """Whether a spreadsheet's row that has this cell may be its header."""
     named = [fold(each) for names in columns.values() for each in _listed(names)]
     return (
@@ -45,7 +45,7 @@ def is_known(name: str, columns: Columns) -> bool:
     )
 
 
-def map_row(row: Row, columns: Columns) -> CaseRow:
+def map_row(row: Row, columns: ColumnMap) -> CaseRow:
     """Climber's own columns win over those that it only recognizes, and `columns` wins over both."""
     given = {key: value for key, value in row.fields.items() if not (row.from_cells and value == "")}
     found, assertions = _recognized(given, row)

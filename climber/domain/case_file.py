@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from climber.domain.case import Case, Split, families
-from climber.domain.case_columns import COLUMNS, CaseRow, Columns, look_up, map_row, other_names, parse_cell
+from climber.domain.case_columns import COLUMNS, CaseRow, ColumnMap, look_up, map_row, other_names, parse_cell
 from climber.errors import SetupError
 from climber.util.nesting import TOO_DEEP, is_too_deep
 from climber.util.tables import Row, read_rows
@@ -18,7 +18,7 @@ _HELP = "see docs/cases.md."
 
 
 def load_cases(
-    path: Path, retired: frozenset[str] = frozenset(), columns: Columns | None = None
+    path: Path, retired: frozenset[str] = frozenset(), columns: ColumnMap | None = None
 ) -> list[Case]:
     """Reads and splits the cases. Those whose input key is in `retired` have been seen, and are dev."""
     cases, problems = read_cases(case_rows(path, columns=columns), path.name, retired)
@@ -28,7 +28,9 @@ def load_cases(
     return cases
 
 
-def case_rows(path: Path, problems: list[str] | None = None, columns: Columns | None = None) -> list[CaseRow]:
+def case_rows(
+    path: Path, problems: list[str] | None = None, columns: ColumnMap | None = None
+) -> list[CaseRow]:
     """A row that cannot be read is an error, or is added to `problems` if that is given."""
     if not path.is_file():
         raise SetupError(f"There is no case file at {path}. Write one, or set [cases] path; {_HELP}")

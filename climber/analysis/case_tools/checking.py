@@ -9,7 +9,7 @@ from pathlib import Path
 from climber.config import GraderSettings, Settings
 from climber.domain.assertions import GRADERS
 from climber.domain.case import Case
-from climber.domain.case_columns import COLUMNS, CaseRow, Columns, is_known
+from climber.domain.case_columns import COLUMNS, CaseRow, ColumnMap, is_known
 from climber.domain.case_file import case_rows, read_cases
 from climber.domain.near_duplicates import find_near_duplicates
 from climber.errors import SetupError
@@ -97,7 +97,7 @@ def unchecked_assertions(rows: list[CaseRow], name: str, grader: GraderSettings 
     ]
 
 
-def _misspelt(rows: list[CaseRow], name: str, columns: Columns) -> Iterator[str]:
+def _misspelt(rows: list[CaseRow], name: str, columns: ColumnMap) -> Iterator[str]:
     lines = {
         key: row.line
         for row in reversed(rows)
