@@ -23,8 +23,9 @@ _SOURCES = f"""
         SELECT
             n.*, agent, outcome != 'unknown' OR expected IS NOT NULL AS rated,
             run_id IN (FROM internal.holdout_runs) AS withheld,
-            false AS sealed,
+            run_id IN (SELECT run_id FROM internal.run_sides WHERE sealed) AS sealed,
             run_id IN (SELECT run_id FROM internal.analyzed)
+                OR run_id IN (SELECT run_id FROM internal.run_sides WHERE NOT sealed)
                 OR coalesce(case_id IN (SELECT case_id FROM internal.cases), false) AS seen,
             coalesce(if(count(*) OVER (PARTITION BY session) > 1, session, NULL), task, session, own) AS name
         FROM named n JOIN internal.runs USING (run_id)
@@ -43,7 +44,7 @@ _SOURCES = f"""
 class SourceRun(NamedTuple):
     run_id: str
     group: str
-    seen: bool  # analysis has read it, or another run of its session or task
+    seen: bool  # analysis or an analyst has read it, or another run of its session or task
     sealed: bool
     session: str | None
     task: str | None
@@ -82,7 +83,7 @@ def analyzed_keys(connection: Connection, keys: Collection[str]) -> set[str]:
             SELECT unnest(input_keys) AS key FROM internal.runs SEMI JOIN internal.analyzed USING (run_id)
         ) WHERE key {AMONG}
     """
-    return {key for (key,) in connection.execute(query, [listed(keys)]).fetchall()}
+    return {key for (key,) in connection.execute(query, [listed(keys)]).fetchall()} if keys else set()
 
 
 def passing_twin(connection: Connection, run_id: str) -> str | None:
@@ -122,11 +123,11 @@ def link_sources(connection: Connection, cases: Sequence[Case]) -> None:
     query = f"""
         WITH {_NAMED}, names AS (SELECT run_id, unnest([session, task, own]) AS name FROM named),
         given AS (SELECT unnest(?::JSON::VARCHAR[]) AS name, unnest(?::JSON::VARCHAR[]) AS key),
-        linked AS (
-            SELECT kin.run_id, list(DISTINCT key) AS keys
-            FROM given JOIN names source USING (name)
-            JOIN (SELECT DISTINCT run_id, name AS shared FROM names) other USING (run_id)
-            JOIN names kin ON kin.name = other.shared GROUP BY 1
+        reached AS (
+            SELECT DISTINCT key, other.name
+            FROM given JOIN names source USING (name) JOIN names other USING (run_id)
+        ), linked AS (
+            SELECT run_id, list(DISTINCT key) AS keys FROM reached JOIN names USING (name) GROUP BY 1
         )
         UPDATE internal.runs r SET input_keys = list_sort(list_distinct(r.input_keys || linked.keys))
         FROM linked WHERE r.run_id = linked.run_id AND NOT list_has_all(r.input_keys, linked.keys)

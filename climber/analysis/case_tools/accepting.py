@@ -15,6 +15,7 @@ from climber.graders import tool_calls
 from climber.graders.fitness import unfit
 from climber.store import Store, drafting
 from climber.store.cases import sync_cases
+from climber.store.sealing import note_shown
 from climber.util.atomic import replacing
 from climber.util.text import as_text, input_key, one_line
 
@@ -65,7 +66,10 @@ def accept(config: Config, path: Path) -> Accepted:
         _add_setting(config.root / FILE_NAME, read_only_line(result.read_only))
     result.accepted = [case.id for case in fresh]
     result.holdout = [case.id for case in fresh if case.split == "holdout"]
-    if result.holdout:
+    if store.path.exists():
+        added = set(result.accepted) - set(result.holdout)
+        with store.write() as connection:  # The run behind a dev case must never be sealed as evidence.
+            note_shown(connection, [run_id for case, run_id in drafts if case.id in added])
         sync_cases(config, store)
     return result
 

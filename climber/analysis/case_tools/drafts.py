@@ -94,7 +94,9 @@ def draft_sample(config: Config, agent: str | None, most: int, options: DraftOpt
 def was_seen(connection: Connection, inputs: dict[SourceRun, Json]) -> set[str]:
     """The runs whose case could not be a fair test, since analysis has read them or the same request."""
     keys = {source: set(map(input_key, telling_parts(value))) for source, value in inputs.items()}
-    read = drafting.analyzed_keys(connection, {key for own in keys.values() for key in own})
+    read = drafting.analyzed_keys(
+        connection, {key for source, own in keys.items() if not source.seen for key in own}
+    )
     return {source.run_id for source, own in keys.items() if source.seen or own & read}
 
 
@@ -130,8 +132,10 @@ class _Drafter:
 
     def draft(self, sources: Sequence[SourceRun], most: int) -> Drafted:
         result, rows = self._result, list[Fields]()
-        for start in range(0, len(sources), _PAGE):
-            rows += self._rows(sources[start : start + _PAGE], most - len(rows))
+        usable = [source for source in sources if self._side(source, source.seen)]  # The rest are not read.
+        result.other_side = len(sources) - len(usable)
+        for start in range(0, len(usable), _PAGE):
+            rows += self._rows(usable[start : start + _PAGE], most - len(rows))
             if len(rows) == most:
                 break
         if rows:

@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 
 import pytest
 
@@ -8,9 +9,12 @@ from climber.domain.case_file import load_cases
 from climber.domain.messages import to_messages
 from climber.domain.run import Run, Step
 from climber.graders import cluster_check, tool_calls
+from climber.store.runs import load_runs
 from tests.analysis.rules.shop import order, orders
 from tests.analysis.runs import Project, call, run
 from tests.commands import cli
+from tests.evaluation.executors.helpers import prepared, roll, started
+from tests.model_server import ModelServer, say_json
 
 REFUSED = call("refund", "Error: no such order", order="wrong")
 
@@ -191,3 +195,91 @@ def test_a_passing_answer_is_expected_again(desk):
 def test_wrong_usage(desk, args, message):
     desk.add([talk(1), talk(2)])
     assert message in draft(desk, *args, code=2)
+
+
+@pytest.mark.slow
+def test_sealed_runs_are_the_holdouts_and_are_not_shown(desk):
+    with (desk.folder / "climber.toml").open("a") as settings:
+        settings.write('[backtest]\nmodel = "openai:any"\n')
+    desk.analyze(orders(150, "mode"))
+    sealed = withheld(desk)
+    document = draft(desk, "--sample", 150, "--json")
+    held = [row for row in document["drafts"] if row["split"] == "holdout"]
+    assert {row["run_id"] for row in held} == sealed != set()
+    assert {row[name] for row in held for name in ("input", "expected", "output", "problem")} == {None}
+    assert (document["incomplete"], len(accept(desk).json["holdout"])) == (0, len(sealed))
+
+
+def test_a_dev_cases_run_is_never_sealed_later(desk):
+    desk.add(orders(12))
+    draft(desk, "--sample", 12, "--split", "dev")
+    accept(desk)
+    with (desk.folder / "climber.toml").open("a") as settings:
+        settings.write('[backtest]\nmodel = "openai:any"\n')
+    desk.analyze()
+    assert withheld(desk) == set()
+
+
+@pytest.mark.slow
+def test_a_models_question_is_drafted_and_then_grades_the_rollouts(make, monkeypatch):
+    project = make(cases=12, grader={"kind": "exact", "command": None, "persistent": None})
+    project.branch("better", {"prompt.md": "know cheese\n"})
+    desk = Project(project.root)
+    [cluster] = desk.analyze(run(REFUSED, input=f"cheese {n + 100}") for n in range(3))
+    desk.sql(
+        "INSERT INTO internal.diagnoses SELECT run_id, stored_at, 'm', NULL, 's', 'Lost', 'prompt', 1, '' "
+        "FROM internal.runs;"
+        "INSERT INTO internal.checks VALUES (NULL, 's', 'openai:judge', 'Is it lost?', [], 3, '{}', true)"
+    )
+    draft(desk, cluster.id, "--expect", "check")
+    accept(desk)
+    case = load_cases(project.root / "cases.jsonl")[-1]
+    assert case.expected == {"cluster_check": {"question": "Is it lost?", "model": "openai:judge"}}
+
+    def judge(body):
+        return say_json(reason="It gave up.", yes="lost on" in body["messages"][1]["content"])
+
+    with ModelServer(judge) as server, ExitStack() as cleanup:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.openai_url)
+        executor = started(cleanup, project)
+        versions = [prepared(executor, commit) for commit in (None, project.git("rev-parse", "better"))]
+        graded = [roll(executor, version, case) for version in versions]
+    assert [(done.score, done.feedback) for done in graded] == [(0, "It gave up."), (1, "")]
+
+
+def test_a_check_that_was_edited_wrongly_is_reported(desk):
+    rows = [{"input": str(check), "expected": {"cluster_check": check}} for check in ({"rules": [1]}, {})]
+    rows.append({"input": {"recorded_conversation": "Hi"}, "expected": []})
+    (desk.folder / "cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    errors = cli(desk.folder, "cases", "check", "--json", code=2).json["errors"]
+    for error, cause in zip(
+        errors, ("is not a check", 'should have "rules"', "a list of messages"), strict=False
+    ):
+        assert cause in error
+    assert len(errors) == 4  # and there are too few cases
+
+
+@pytest.mark.slow
+def test_drafts_from_the_airline_traces_make_a_case_file_that_a_night_accepts(make, shared):
+    listener = "def answer(request):\n    return {'output': open('prompt.md').read()}"
+    grader = {"kind": "tool_calls", "command": None, "persistent": None}
+    project = make(cases=0, agent=listener, grader=grader, analyst=None)
+    (project.root / "cases.jsonl").unlink()
+    desk, traces = Project(project.root), shared / "traces"
+    cli(project, "ingest", traces / "tau-bench", *traces.glob("tau2-bench/*/*airline*"))
+    assert draft(desk, "--sample", 240, "--json")["incomplete"] == 0
+    assert accept(desk).json["rejected"] == []
+
+    rows, read_only = written(desk), load_config(project.root).settings.grader.read_only
+    passes = [run for run in desk.ask(load_runs, list(rows)) if run.outcome == "pass"]
+    assert len(passes) > 100
+    for passed in passes:
+        request = {"expected": rows[passed.run_id]["expected"], "messages": to_messages(passed.steps)}
+        assert tool_calls.grade(request | {"read_only": read_only}) == (1, "")
+
+    assert cli(project, "nightly", "--budget", 30, "--json").json["rollouts"] > 0
+    assert max(request["turn"] for request in project.requests()) > 3
+    assert "recorded_conversation" not in str(project.requests())
+    assert desk.sql("SELECT count(*) FROM cluster_runs JOIN runs USING (run_id) WHERE split = 'holdout'") == [
+        (0,)
+    ]

@@ -226,6 +226,7 @@ def test_doctor_tries_the_user(talker):
     assert "no case in cases.jsonl has a goal" in cli(project, "doctor", code=2).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", [{"max_usd": 40}, {"max_model_usd": 40}])
 def test_a_night_stays_within_its_dollars_with_the_users_cost(talker, model, cap):
     def customer(body):
