@@ -306,6 +306,7 @@ class MonthSettings(Section):
 class GoalSettings(Section):
     """Caps are on what a winner may add to the mean run."""
 
+    accept: Literal["verdict", "suite"] = "verdict"  # the claim that an approval needs to have confirmed
     max_added_tokens: float | None = None
     max_added_usd: float | None = None
     max_added_seconds: float | None = None

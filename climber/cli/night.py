@@ -96,7 +96,7 @@ def evaluate(branch: str | None, check: bool, as_json: bool, **given: Any) -> No
         else:
             outcome = commands.evaluate_branch(config, branch, options, progress)
     report(outcome, as_json)
-    if outcome.check and is_regression(outcome.check):
+    if outcome.check and is_regression(outcome.check, config.settings.goal.accept):
         raise click.exceptions.Exit(4)
 
 

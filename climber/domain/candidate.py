@@ -10,6 +10,7 @@ from climber.domain.rollout import Method
 from climber.util.text import Json
 
 Verdict = Literal["confirmed", "inconclusive", "worse"]
+Accept = Literal["verdict", "suite"]  # the claim that must be confirmed for an approval with no override
 Measure = Literal["tokens", "usd", "seconds"]
 CandidateState = Literal[
     "open",  # proposed, not yet evaluated
@@ -84,14 +85,55 @@ class Control(msgspec.Struct, frozen=True):
     explains_gain: bool  # so the gain may come from a cache of replies, and is not confirmed
 
 
-class Evidence(msgspec.Struct, frozen=True):
-    """What the gate found."""
+class CaseScores(msgspec.Struct, frozen=True, array_like=True):
+    """One case's pairs of rollouts, as sums that a later look can add to."""
+
+    key: str  # a hash of the case, with what is expected of it
+    pairs: int
+    base: float
+    candidate: float
+    squares: float  # of the pairs' differences
+    replies: str | None  # a hash of both sides' replies and scores, if no repeat has differed
+
+    @property
+    def gain(self) -> float:
+        return round((self.candidate - self.base) / self.pairs, 12)
+
+
+class FirstLook(msgspec.Struct, frozen=True):
+    """How much the first look at a diff knew. The later ones are stricter by how much more they know."""
+
+    cases: int
+    pairs: int
+    error: float  # the gain's standard error
+
+
+class SuiteEvidence(msgspec.Struct, frozen=True):
+    """The gain on the very cases that were run, where only the agent's noise is random."""
 
     gain: float
     low: float
     high: float
     verdict: Verdict
-    look: int  # counted from the last confirmed winner
+    exact: bool = False  # no repeat differed, so the gain is a count
+
+
+class FaultCount(msgspec.Struct, frozen=True):
+    """How many of the gate's runs failed in the way that an edit was written to mend."""
+
+    runs: int  # on each side
+    base: int
+    candidate: int
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """What the gate found, over all of its looks at one diff."""
+
+    gain: float
+    low: float
+    high: float
+    verdict: Verdict
+    look: int  # different diffs, counted from the last confirmed winner
     level: float  # the chance of error on each side
     cases: int  # independent ones: a group counts once
     repeats: int
@@ -102,7 +144,7 @@ class Evidence(msgspec.Struct, frozen=True):
     unscored: int  # cases left out because the base has no score for them
     base_cost: Cost
     cost: Cost
-    more_cases: int | None = None  # that would settle an inconclusive verdict, if the gain holds
+    more_cases: int | None = None  # an estimate that only formats 1 and 2 made
     saving: Saving | None = None
     breaches: list[str] = []  # required cases that fail, and caps on cost that it passes
     near_duplicates: int = 0  # of the cases that were run, those counted together with another
@@ -111,6 +153,37 @@ class Evidence(msgspec.Struct, frozen=True):
     control: Control | None = None  # tried only where the base repeats its replies exactly
     unread: list[str] = []  # the changed files, if the agent opened none of them in its copy
     method: Method = "rollouts"  # A backtest's cases are recorded runs, and `unread` reach no request
+    suite: SuiteEvidence | None = None  # formats 1 and 2 have none
+    faults: dict[str, FaultCount] = {}  # by cluster
+    could_settle: bool = False  # more repeats of the same cases may well decide a verdict that is open
+    # What a later look needs, to add to this:
+    scores: dict[str, CaseScores] = {}  # by case
+    first: FirstLook | None = None
+    checks: str = ""  # a hash of what graded it, where that is learnt anew each night
+    nights: list[datetime] = []  # when each night that looked was started
+
+    @property
+    def pairs(self) -> int:
+        return sum(case.pairs for case in self.scores.values())
+
+    @property
+    def suite_verdict(self) -> Verdict | None:
+        return self.suite.verdict if self.suite else None
+
+    def confirms(self, accept: Accept) -> bool:
+        return self.verdict == "confirmed" or (accept == "suite" and self.suite_verdict == "confirmed")
+
+    def refutes(self, accept: Accept) -> bool:
+        return self.verdict == "worse" or (accept == "suite" and self.suite_verdict == "worse")
+
+    def is_accepted(self, accept: Accept) -> bool:
+        """Whether it is enough for an approval with no override."""
+        return (self.confirms(accept) or self.is_cheaper) and not self.breaches
+
+    @property
+    def strength(self) -> tuple[bool, bool]:
+        """Orders evidence by the strongest claim that it confirms."""
+        return self.wins, self.is_accepted("suite")
 
     @property
     def is_cheaper(self) -> bool:
@@ -121,7 +194,7 @@ class Evidence(msgspec.Struct, frozen=True):
 
     @property
     def wins(self) -> bool:
-        return (self.verdict == "confirmed" or self.is_cheaper) and not self.breaches
+        return self.is_accepted("verdict")
 
 
 class Candidate(msgspec.Struct, kw_only=True):
@@ -176,6 +249,16 @@ class Candidate(msgspec.Struct, kw_only=True):
     def is_no_improvement(self) -> bool:
         """A winner whose gate left a person nothing to decide."""
         return self.kind == "winner" and self.state == "dropped"
+
+    def was_gated_on(self, night_start: datetime) -> bool:
+        return self.evidence is not None and night_start in self.evidence.nights
+
+    def is_undecided(self, accept: Accept) -> bool:
+        """It awaits review, and what stands between it and an approval is a lack of evidence."""
+        evidence = self.evidence
+        if evidence is None or self.state != "in_review" or evidence.breaches:
+            return False
+        return not (evidence.is_accepted(accept) or evidence.refutes("suite"))
 
     @property
     def is_too_long(self) -> bool:

@@ -47,15 +47,23 @@ class Night(msgspec.Struct, kw_only=True):
     seconds: float = 0  # spent working, which leaves out the time between a kill and the next start
     inputs: str | None = None  # a hash, taken at its end, of all that could give another night work
     deterministic: bool = False  # its search found that a case always scores the same on the same files
+    noisy: bool = False  # its search saw a case go differently on the same files
     # Fixed before the gate's first rollout:
     winner: str | None = None
     look: int | None = None
+    pools: bool = False  # it adds to earlier looks at the same diff, and so does not count as another
     gate_cases: list[str] = []
-    gate_repeats: int = 1
+    gate_repeats: int = 1  # the pairs that each of those cases will have, with those of the earlier looks
+    # Whether its look was the one that confirmed the winner. Formats 1 and 2 do not say.
+    confirmed: bool | None = None
 
     def is_like(self, other: "Night") -> bool:
         """Whether both ran the same agent on the same cases, and graded it the same way."""
-        names = ("method", "base_files", "agent", "grader", "cases")
+        return self.scores_like(other) and self.cases == other.cases
+
+    def scores_like(self, other: "Night") -> bool:
+        """Whether a case's scores on the two nights measure the same thing."""
+        names = ("method", "base_files", "agent", "grader")
         return all(getattr(self, name) == getattr(other, name) for name in names)
 
     @property

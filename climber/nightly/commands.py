@@ -12,6 +12,7 @@ from climber.evaluation.gate.candidates import gated_twin
 from climber.models import Models
 from climber.nightly.context import Options
 from climber.nightly.lifecycle import plan_night, run_night
+from climber.nightly.phases import GATHERING_PHASES
 from climber.nightly.project import LockedProject, open_project
 from climber.nightly.report import NightReport
 from climber.repo import Snapshot
@@ -29,7 +30,8 @@ def nightly(config: Config, options: Options, progress: Progress) -> NightReport
         if ready.stop_reason and (ready.stop_reason == "monthly_budget" or not options.force):
             report = NightReport(ready.stop_reason, clusters=analyze(config, store), why=ready.reason)
         else:
-            report = run_night(plan_night(project, "nightly", options))
+            phases = GATHERING_PHASES if ready.only_gathers and not options.force else []
+            report = run_night(plan_night(project, "nightly", options), phases)
         return replace(report, rejected=rejected, fetch_error=fetch_error)
 
 
@@ -58,7 +60,7 @@ def evaluate_branch(config: Config, name: str, options: Options, progress: Progr
 def already_gated(twin: Candidate) -> NightReport:
     why = (
         f"{twin.id} took the same files to the gate, and is {prose.state(twin)}. "
-        f"{prose.summary(twin)} To spend another look at the holdout on them, add --force."
+        f"{prose.summary(twin)} To gather more evidence for it, add --force."
     )
     return NightReport("evaluated", winner=twin, why=why)
 

@@ -11,6 +11,7 @@ from optuna.storages import BaseStorage
 
 from climber.analysis import Detectors, RolloutReader, analyze
 from climber.domain.candidate import Candidate, Evidence, Target
+from climber.domain.case import Case
 from climber.domain.finding import Cluster
 from climber.domain.near_duplicates import NearDuplicates, find_near_duplicates
 from climber.domain.night import Night
@@ -74,6 +75,8 @@ class NightContext:
         self._cleanup = ExitStack()
         self.check: Evidence | None = None
         self.main: NightContext = self  # or the night that this one only screens edits for
+        self.known_clusters: dict[str, Cluster] = {}  # by id, as tonight knows them. The store has fewer
+        self.checks = ""  # a hash of all that grades a rollout, beyond the record's `grader`
 
     def connect(self) -> None:
         """Starts the executor and the analyst. What is wrong with either is raised here, at no cost."""
@@ -128,12 +131,15 @@ class NightContext:
     def forecast(self, for_search: int, look: int) -> list[str]:
         return plan.forecast(self.record, self.duplicates.unseen, for_search, look)
 
-    def plan_gate(self, candidate: Candidate, rollouts: int) -> tuple[list[str], int]:
-        return plan.plan_gate(self.record, self.duplicates.unseen, rollouts)
+    def holdout_for(self, candidate: Candidate) -> list[Case]:
+        return self.duplicates.unseen
+
+    def plan_gate(self, candidate: Candidate, rollouts: int, had: Mapping[str, int]) -> tuple[list[str], int]:
+        return plan.plan_gate(self.record, self.duplicates.unseen, rollouts, had)
 
     def plan_check(self, rollouts: int) -> tuple[list[str], int]:
         dev = [case for case in self.duplicates.cases if case.split == "dev"]
-        return plan.plan_check(self.record, dev, rollouts)
+        return plan.plan_check(self.record, dev, rollouts, self.settings.goal.accept)
 
     def next_look(self) -> int:
         return plan.next_look(self.earlier, self.candidates.by_id)
@@ -159,20 +165,20 @@ class NightContext:
             self.record,
             self.cases,
             required,
-            self._reader,
+            self.reader,
             self.progress,
         )
         runner.load()
         return runner
 
     @cached_property
-    def _reader(self) -> RolloutReader:
+    def reader(self) -> RolloutReader:
         return RolloutReader(Detectors(self.harness.config).find)
 
     @cached_property
     def failures(self) -> Failures:
         return FailureClusters(
-            self.runner, self._reader, self.journal.store, partial(self.analyze, of_edits=True)
+            self.runner, self.reader, self.journal.store, partial(self.analyze, of_edits=True)
         )
 
     @cached_property

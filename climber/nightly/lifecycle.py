@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from climber.domain.candidate import DECIDED, IN_SEARCH, LIVE
+from climber.domain.candidate import DECIDED, IN_SEARCH, LIVE, SET_ASIDE
 from climber.domain.night import Night, NightEnding, NightKind
 from climber.errors import ClimberError, DiskError, OutageError
 from climber.evaluation import preflight
@@ -118,10 +118,11 @@ def _can_resume(project: LockedProject, old: Night, new: Night, options: Options
     if old.ended_at or new.started_at - old.started_at >= _RESUMABLE or options.seed not in (None, old.seed):
         return False
     winner = project.candidates.by_id.get(old.winner or "")
-    if winner and (
-        winner.state not in LIVE or any(project.candidates[e].state in DECIDED for e in winner.edits)
-    ):
-        return False
+    if winner:
+        is_back = winner.state in SET_ASIDE and winner.evidence and not winner.was_gated_on(old.started_at)
+        is_decided = any(project.candidates[edit].state in DECIDED for edit in winner.edits)
+        if is_decided or not (winner.state in LIVE or is_back):
+            return False
     if new.method == "backtest":  # Traces keep arriving, and that is no reason to start again.
         new = msgspec.structs.replace(new, cases=old.cases)
     return old.is_like(new) and (old.kind, old.commit) == (new.kind, new.commit)
@@ -152,8 +153,11 @@ def _undo_outage(night: NightContext) -> None:
     outages.withdraw_scores()
     if outages.began:
         night.candidates.undo_moves(outages.began)
-    if (gated := night.candidates.by_id.get(record.winner or "")) and not gated.evidence:
-        night.candidates.move(gated, "superseded", "an outage stopped its gate")
+    if (gated := night.candidates.by_id.get(record.winner or "")) and not gated.was_gated_on(
+        record.started_at
+    ):
+        if not gated.evidence:
+            night.candidates.move(gated, "superseded", "an outage stopped its gate")
         record.winner = record.look = None
 
 

@@ -16,7 +16,7 @@ from climber.evaluation.search.trimming import trim, trim_last
 from climber.evaluation.search.trying import try_clusters, try_edits
 from climber.evaluation.search.tuning import tune
 from climber.nightly.context import NightContext
-from climber.nightly.gating import enter_branch, enter_winner, forecast, run_check, run_gate
+from climber.nightly.gating import enter_branch, enter_undecided, enter_winner, forecast, run_check, run_gate
 from climber.nightly.rewriting import prepare_search, rewrite_stack
 
 Phase = Callable[[NightContext], NightEnding | None]
@@ -95,6 +95,7 @@ def finish_search(night: NightContext) -> NightEnding | None:
 
 EDIT_PHASES: list[Phase] = [prepare_search, find_failures, screen_by_backtest, fix_untested, improve]
 GATE_PHASES: list[Phase] = [rewrite_stack, enter_winner, run_gate]
+GATHERING_PHASES: list[Phase] = [enter_undecided, run_gate]  # for a night with nothing to search for
 PHASES: dict[NightKind, list[Phase]] = {
     "nightly": [forecast, judge_runs, *EDIT_PHASES, tune_settings, finish_search, *GATE_PHASES],
     "evaluate": [forecast, *EDIT_PHASES, tune_settings, finish_search, *GATE_PHASES],

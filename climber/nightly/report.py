@@ -13,7 +13,7 @@ from climber.domain.rollout import Method
 from climber.models import Spend
 from climber.review import prose
 from climber.review.blocks import Block, Code, Heading, Table
-from climber.review.layout import describe
+from climber.review.layout import describe, describe_suite
 from climber.util.text import Json, counted, one_line
 
 _CLUSTERS = 8
@@ -62,14 +62,16 @@ def _describe_check(evidence: Evidence) -> dict[str, Json]:
     fields = {
         name: getattr(evidence, name) for name in ("gain", "verdict", "cases", "fixed", "broken", "breaches")
     }
-    return fields | {"interval": [evidence.low, evidence.high], "warnings": prose.warnings(evidence)}
+    fields |= {"interval": [evidence.low, evidence.high], "suite": describe_suite(evidence)}
+    return fields | {"warnings": prose.warnings(evidence)}
 
 
 def _lay_out_check(evidence: Evidence) -> Iterator[Block]:
-    found = {"worse": "It is worse", "confirmed": "It is better on dev cases"}.get(
-        evidence.verdict, "It is not shown to be worse"
-    )
+    unsure = "It is not shown to be worse" + (" on new inputs" if evidence.suite_verdict == "worse" else "")
+    found = {"worse": "It is worse", "confirmed": "It is better on dev cases"}.get(evidence.verdict, unsure)
     yield f"{found}: {prose.span(evidence)} on {counted(evidence.cases, 'dev case')}."
+    if evidence.verdict == "inconclusive" and evidence.suite_verdict in ("confirmed", "worse"):
+        yield prose.on_own_cases(evidence)
     yield from (f"But {breach}." for breach in evidence.breaches)
     yield from prose.warnings(evidence)
     for word, ids in (("Fixed", evidence.fixed), ("Broken", evidence.broken)):

@@ -6,11 +6,11 @@ from functools import partial
 from climber.config import Config
 from climber.domain.night import Progress
 from climber.errors import SetupError
-from climber.evaluation.gate.candidates import gated_twin, make_winner
+from climber.evaluation.gate.candidates import gated_twin, make_winner, same_diff
 from climber.evaluation.rollouts.versions import Versions
 from climber.nightly.commands import already_gated
 from climber.nightly.context import NightContext, Options
-from climber.nightly.gating import enter, forecast, recall_determinism, run_gate
+from climber.nightly.gating import enter, forecast, recall_determinism, returning, run_gate
 from climber.nightly.lifecycle import plan_night, run_night
 from climber.nightly.phases import Phase
 from climber.nightly.project import LockedProject, open_project
@@ -67,6 +67,11 @@ def _enter(revision: Revision, night: NightContext) -> None:
     assert night.record.commit
     old, left_out = revision.winner, {edit.id for edit in revision.left_out}
     kept = [night.candidates[edit.id] for edit in revision.kept]
+    recall_determinism(night)
+    files = night.harness.files_key(Snapshot(night.record.commit))
+    if known := returning(night, same_diff(night.harness, night.candidates, files, kept)):
+        enter(night, known)
+        return
     winner = make_winner(night.harness, night.candidates, night.record, kept, night.record.commit)
     winner.rationale = f"It is {old.id} without {listed([edit.id for edit in revision.left_out])}."
     winner.risks = revision.warnings
@@ -77,7 +82,6 @@ def _enter(revision: Revision, night: NightContext) -> None:
     mended = {case for key in left_out for case in seen[key].broken}
     winner.dev_fixed = [case for case in old.dev_fixed if case in fixed]
     winner.dev_broken = [case for case in old.dev_broken if case not in mended]
-    recall_determinism(night)
     enter(night, winner)
 
 

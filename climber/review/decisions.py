@@ -126,7 +126,11 @@ def doubt_about(review: ReviewState, candidate: Candidate) -> str | None:
         return "it has not met the gate"
     if evidence.breaches:
         return "; ".join(evidence.breaches)
-    if not evidence.wins:
+    if not review.accepts(candidate):
+        if review.accept == "suite" and evidence.suite:
+            return (
+                f"its verdict is {evidence.verdict}, and on the holdout's own cases {evidence.suite.verdict}"
+            )
         return f"its verdict is {evidence.verdict}"
     return None if candidate.state == "in_review" else f"it is {prose.state(candidate)}"
 
@@ -155,8 +159,15 @@ def _check_approvable(review: ReviewState, candidate: Candidate, override: str |
     doubt = doubt_about(review, candidate)
     if doubt and not override:
         fresh = f"For new evidence, merge {review.harness.base_branch} into its branch and run {again}. "
+        way = fresh if review.staleness(candidate) else ""
+        if (
+            not (way or review.accepts(candidate))
+            and candidate.evidence
+            and candidate.evidence.is_accepted("suite")
+        ):
+            way = f"{prose.HOW_TO_ACCEPT_SUITE} "
         raise SetupError(
-            f"{candidate.id} was not approved, since {doubt}. {fresh if review.staleness(candidate) else ''}"
+            f"{candidate.id} was not approved, since {doubt}. {way}"
             'To approve it anyway, add --override "REASON".'
         )
     return doubt

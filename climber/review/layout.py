@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from climber.domain.candidate import LIVE, Candidate
+from climber.domain.candidate import LIVE, Candidate, Evidence
 from climber.domain.run import Run
 from climber.repo.diff_lines import characters_added, parse_diff
 from climber.review import prose, trade
@@ -17,6 +17,7 @@ from climber.util.text import Json, as_text, counted, listed, one_line
 _SIGNS = {"added": "+", "removed": "-"}
 _CLUSTERS, _IDS, _CASES = 8, 12, 5  # listed, where there are more
 _STEP_LENGTH = 2000
+_FOR_POOLING = ("scores", "first", "checks")
 _EXPLAINED = ("id", "title", "rationale", "risks", "doubts", "also_fixes", "dev_gain", "needs", "is_rewrite")
 
 
@@ -29,10 +30,19 @@ def describe(candidate: Candidate) -> dict[str, Json]:
         "interval": evidence and [evidence.low, evidence.high],
         "verdict": evidence and evidence.verdict,
         "method": evidence and evidence.method,
+        "suite": evidence and describe_suite(evidence),
         "look": evidence and evidence.look,
         "cheaper": evidence is not None and evidence.is_cheaper,
         "breaches": evidence.breaches if evidence else [],
     }
+
+
+def describe_suite(evidence: Evidence) -> dict[str, Json] | None:
+    """The claim about the very cases that were run. This is public."""
+    if (suite := evidence.suite) is None:
+        return None
+    found = {"gain": suite.gain, "interval": [suite.low, suite.high], "verdict": suite.verdict}
+    return found | {"exact": suite.exact, "pairs": evidence.pairs}
 
 
 def describe_packet(packet: ReviewPacket) -> dict[str, Json]:
@@ -55,7 +65,8 @@ def describe_packet(packet: ReviewPacket) -> dict[str, Json]:
             for shown in packet.left_out
         ],
         "diff": packet.diff,
-        "evidence": msgspec.to_builtins(evidence),
+        "evidence": evidence
+        and {k: v for k, v in msgspec.to_builtins(evidence).items() if k not in _FOR_POOLING},
         "reply_length": evidence
         and {"before": evidence.base_cost.characters, "after": evidence.cost.characters},
         "dev_fixed": candidate.dev_fixed,
@@ -93,6 +104,8 @@ def lay_out(packet: ReviewPacket, *, traces: bool = True) -> Iterator[Block]:
     yield from _what_changed(packet, traces)
     yield Heading("Is it better?")
     yield from [prose.gated_in(packet.gated_in)] if packet.gated_in else prose.verdict(candidate)
+    if packet.could_settle:
+        yield prose.WILL_GATHER
     if candidate.evidence:
         yield f"It fixed {counted(len(candidate.evidence.fixed), 'holdout case')}" + (
             f", and {counted(len(candidate.dev_fixed), 'dev case')} in the search."
@@ -101,9 +114,21 @@ def lay_out(packet: ReviewPacket, *, traces: bool = True) -> Iterator[Block]:
         )
     if traces:
         yield Items([_contrast(pair) for pair in packet.fixed[:_CASES]])
+    if lines := faults(packet):
+        yield from (Heading("Is the fault gone?", 3), Items(lines))
     yield from _what_got_worse(packet, traces)
     yield from _what_it_costs(packet)
     yield from _decide(packet)
+
+
+def faults(packet: ReviewPacket) -> list[str]:
+    """For each cluster that it was written for, whether the gate's runs still fail that way."""
+    evidence = packet.candidate.evidence
+    if evidence is None or evidence.suite is None:
+        return []
+    return [
+        prose.fault(each.title, evidence.faults.get(each.cluster_id)) for each in packet.failing[:_CLUSTERS]
+    ]
 
 
 def lay_out_case(pair: Pair) -> Iterator[Block]:
@@ -212,6 +237,7 @@ def _what_got_worse(packet: ReviewPacket, traces: bool) -> Iterator[Block]:
     if candidate.dev_broken:
         yield f"{counted(len(candidate.dev_broken), 'dev case')} passed on the base and failed in the search."
         yield Items([_contrast(pair) for pair in packet.broken[: 2 * _CASES]] if traces else [])
+    yield from filter(None, [prose.unseen_harm(evidence)])
 
 
 def _what_it_costs(packet: ReviewPacket) -> Iterator[Block]:
@@ -255,8 +281,13 @@ def _decide(packet: ReviewPacket) -> Iterator[Block]:
     elif candidate.state == "approved" and packet.decisions and packet.decisions[-1].action == "approve":
         yield Code(f"climber rollback {candidate.id}", "sh")
     elif candidate.state in LIVE:
-        sure = candidate.evidence and candidate.evidence.wins and not packet.stale
-        override = "" if sure else ' --override "REASON"'
+        override = "" if packet.is_accepted and not packet.stale else ' --override "REASON"'
+        if (
+            not (packet.is_accepted or packet.stale)
+            and candidate.evidence
+            and candidate.evidence.is_accepted("suite")
+        ):
+            yield prose.HOW_TO_ACCEPT_SUITE
         yield Code(
             f'climber approve {candidate.id}{override}\nclimber reject {candidate.id} --reason "TEXT"', "sh"
         )

@@ -74,6 +74,8 @@ class ReviewPacket:
     offer: RevisionOffer | None  # how to go on without a rejected edit
     is_revisable: bool
     left_out: list[ShownEdit]  # for not paying for their length
+    is_accepted: bool  # its evidence is enough for an approval with no override
+    could_settle: bool  # so a night will gather more
     dev_inputs: dict[str, str]  # of the cases that it fixed or broke, and that are dev now
     gated_in: Candidate | None  # for an edit, the winner that took it to the gate
 
@@ -129,6 +131,8 @@ def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = Fa
         open_offer(review, candidate.id) if candidate.kind == "edit" else offer_for(review, candidate),
         candidate.state in LIVE and len(edits) > 1 and is_winner(review, candidate),
         [_shown(review, edit, ChangedCases(), public) for edit in _left_out(review, candidate, edits)],
+        review.accepts(candidate),
+        review.could_settle(candidate),
         inputs,
         max(wholes, key=lambda whole: (whole.state == candidate.state, whole.number), default=None),
     )

@@ -103,7 +103,8 @@ class BaseHistory:
     def _decision(self, candidate: Candidate, action: Action, commit: str) -> Decision:
         who, when = self._repository.git("show", "-s", "--format=%cn <%ce>%n%cI", commit).split("\n")[-2:]
         done = "merged into" if action == "approve" else "reverted on"
-        is_win = candidate.state == "in_review" and candidate.evidence and candidate.evidence.wins
+        evidence, accept = candidate.evidence, self._harness.config.settings.goal.accept
+        is_win = candidate.state == "in_review" and evidence and evidence.is_accepted(accept)
         return Decision(
             candidate_id=candidate.id,
             action=action,

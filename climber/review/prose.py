@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 
-from climber.domain.candidate import DECIDED, Candidate, Evidence
+from msgspec.structs import replace
+
+from climber.domain.candidate import DECIDED, Candidate, Evidence, FaultCount
 from climber.repo.diff_lines import FileDiff, parse_diff
 from climber.repo.titles import as_clause, by_gain, join_titles
 from climber.util.text import counted, listed, one_line
 
 HOW_TO_REVISE = "To have it without an edit, at the cost of another look at the holdout:"
+HOW_TO_ACCEPT_SUITE = (
+    'It is confirmed on the holdout\'s own cases. If that is enough for you, set [goal] accept = "suite".'
+)
+WILL_GATHER = "More evidence could settle it, so a night with no new winner will gather some."
 NO_CASE_CHANGED = "No dev case is known to have been fixed or broken by this edit alone."
 NONE_BROKEN = "No broken case was traced to it."
 REWRITTEN = (
@@ -16,6 +22,7 @@ REWRITTEN = (
 )
 
 _MEASURES = {"tokens": "tokens", "usd": "dollars", "seconds": "time"}
+_SURELY_GONE = 6  # failures that all fall on the base's side by chance less than once in 50
 _FILES, _TITLES = 3, 4  # that the opening sentence names
 
 
@@ -29,6 +36,20 @@ def span(evidence: Evidence) -> str:
         f"{points(evidence.gain)} points ({level}% interval {points(evidence.low)} to "
         f"{points(evidence.high)})"
     )
+
+
+def suite_span(evidence: Evidence) -> str:
+    """The gain on the cases that were run. It has none if the gate ran before Climber measured that."""
+    suite = evidence.suite
+    assert suite
+    if suite.exact:
+        return f"{points(suite.gain)} points ({len(evidence.fixed):,} fixed, {len(evidence.broken):,} broken)"
+    return span(replace(evidence, low=suite.low, high=suite.high))
+
+
+def _leads_with_suite(evidence: Evidence) -> bool:
+    is_open = evidence.verdict == "inconclusive" and not evidence.is_cheaper
+    return is_open and evidence.suite_verdict in ("confirmed", "worse")
 
 
 def state(candidate: Candidate) -> str:
@@ -47,6 +68,8 @@ def label(candidate: Candidate) -> str:
         if evidence.is_cheaper and evidence.verdict != "confirmed"
         else evidence.verdict
     )
+    if _leads_with_suite(evidence):
+        word = f"{'better' if evidence.suite_verdict == 'confirmed' else 'worse'} on the holdout's cases"
     return f"{word}, but breaks a limit" if evidence.breaches else word
 
 
@@ -77,9 +100,14 @@ def _file_change(file: FileDiff) -> str:
 
 
 def summary(candidate: Candidate) -> str:
-    """One sentence."""
+    """The strongest statement that is true. If that is of the holdout's own cases, it says so."""
     if (evidence := candidate.evidence) and _has_no_case(evidence):
         return f"{label(candidate).capitalize()}: every holdout case has a near-duplicate in dev."
+    if evidence and _leads_with_suite(evidence) and not candidate.is_no_improvement:
+        return (
+            f"{label(candidate).capitalize()}: {suite_span(evidence)} on these {evidence.cases:,}, which the "
+            f"search never saw. For new inputs it is inconclusive: {span(evidence)}."
+        )
     if evidence:
         return (
             f"{label(candidate).capitalize()}: {span(evidence)} on {counted(evidence.cases, 'holdout case')}."
@@ -101,7 +129,7 @@ def tally(candidate: Candidate) -> str | None:
     evidence = candidate.evidence
     if evidence is None or evidence.verdict != "inconclusive" or evidence.is_cheaper:
         return None
-    if candidate.is_no_improvement:
+    if candidate.is_no_improvement or _leads_with_suite(evidence):
         return None
     if _is_explained(evidence):
         return "Unconfirmed. The gain may come from a cache of the model's replies, and not from the change."
@@ -125,29 +153,7 @@ def verdict(candidate: Candidate) -> list[str]:
             *_near_duplicates(evidence),
             "Add cases that ask other things.",
         ]
-    answer = {
-        "confirmed": "Yes. The whole interval is above zero, so chance is not a likely cause.",
-        "inconclusive": "Not shown. The interval includes zero, so the difference may be chance.",
-        "worse": "No, it is worse. The whole interval is below zero.",
-    }[evidence.verdict]
-    if _is_explained(evidence):
-        answer = "Not shown. A change that means nothing gains too."
-    repeats = "once" if evidence.repeats == 1 else f"{evidence.repeats} times"
-    said = [
-        answer,
-        f"The mean score went from {evidence.base_score:.1%} to {evidence.score:.1%}: {span(evidence)}. "
-        f"That is on {counted(evidence.cases, 'holdout case')} that the search never saw, each run "
-        f"{repeats} on both sides.",
-        *_near_duplicates(evidence),
-    ]
-    said += warnings(evidence)
-    if evidence.verdict == "inconclusive" and not (evidence.is_cheaper or _is_explained(evidence)):
-        said.append(
-            f"About {counted(evidence.more_cases, 'more holdout case')} would settle it, if the difference "
-            "holds."
-            if evidence.more_cases
-            else "The two scored so nearly alike that no likely number of cases would tell them apart."
-        )
+    said = [*_claims(evidence), *_near_duplicates(evidence), *warnings(evidence)]
     if saving := evidence.saving:
         said.append(
             f"It uses {saving.share:.0%} less in {_MEASURES[saving.measure]} (at least {saving.low:.0%}), "
@@ -159,12 +165,90 @@ def verdict(candidate: Candidate) -> list[str]:
         )
     wider = ", so the interval is wider than at a first look" if evidence.look > 1 else ""
     said.append(f"This is look {evidence.look} at the holdout since the last confirmed winner{wider}.")
+    if evidence.nights[1:]:
+        said[-1] += f" Its evidence is from {len(evidence.nights)} nights, which count as one look."
     if evidence.unscored:
         said.append(
             f"{counted(evidence.unscored, 'case')} could not be scored on the base or were cut off by a "
             "cap, and are left out."
         )
     return said
+
+
+def _claims(evidence: Evidence) -> list[str]:
+    """Of new inputs and of the cases that were run, with the stronger claim first."""
+    answer = {
+        "confirmed": "Yes. The whole interval is above zero, so chance is not a likely cause.",
+        "inconclusive": "Not shown. The interval includes zero, so the difference may be chance.",
+        "worse": "No, it is worse. The whole interval is below zero.",
+    }[evidence.verdict]
+    fewest = min((case.pairs for case in evidence.scores.values()), default=evidence.repeats)
+    times = "once" if evidence.repeats == 1 else f"{evidence.repeats} times"
+    went = f"The mean score went from {evidence.base_score:.1%} to {evidence.score:.1%}"
+    ran = (
+        f"That is on {counted(evidence.cases, 'holdout case')} that the search never saw, each run "
+        f"{times if fewest == evidence.repeats else f'{fewest} to {times}'} on both sides."
+    )
+    if _is_explained(evidence):
+        return ["Not shown. A change that means nothing gains too.", f"{went}: {span(evidence)}. {ran}"]
+    if not evidence.suite:
+        return [answer, f"{went}: {span(evidence)}. {ran}"]
+    new = f"On new inputs like these: {span(evidence)}."
+    if evidence.verdict == "inconclusive" and not evidence.is_cheaper:
+        new += " That includes zero. It is mostly more cases that narrow this interval, and not more repeats."
+    if not _leads_with_suite(evidence):
+        return [answer, f"{went}. {ran}", new, on_own_cases(evidence)]
+    found = (
+        "Yes, on these cases." if evidence.suite_verdict == "confirmed" else "No, it is worse on these cases."
+    )
+    return [f"{found} For new inputs, that is not shown.", f"{went}. {ran}", on_own_cases(evidence), new]
+
+
+def on_own_cases(evidence: Evidence) -> str:
+    assert evidence.suite
+    if evidence.suite.exact:
+        why = "The agent repeated its replies exactly, so that is a count, with no chance in it."
+    elif evidence.suite.verdict == "inconclusive":
+        why = "That may be the agent's noise."
+    else:
+        why = "The agent's noise is not a likely cause."
+    return f"On these very cases: {suite_span(evidence)}. {why}"
+
+
+def fault(title: str, count: FaultCount | None) -> str:
+    """Whether a cluster that an edit was written for is gone."""
+    named = f'"{one_line(title, 120)}"'
+    if count is None:
+        return f"{named} was not looked for on the holdout, so it is not known to be gone."
+    if not (count.base or count.candidate):
+        return f"{named} was seen in no holdout run on either side, so the gate cannot say that it is gone."
+    if not count.candidate:
+        word = "is gone" if count.base >= _SURELY_GONE else "may be gone"
+    elif count.candidate >= count.base:
+        word = "is still there"
+    else:
+        word = "is rarer, but not gone" if 2 * count.candidate <= count.base else "is not gone"
+    return (
+        f"{named} {word}: {count.base:,} of the base's {counted(count.runs, 'holdout run')} failed that way, "
+        f"and {count.candidate or 'none'} of the candidate's."
+    )
+
+
+def unseen_harm(evidence: Evidence) -> str | None:
+    """How much could be wrong with it, for all that the gate saw."""
+    if not evidence.cases:
+        return None
+    missed = 1 - (2 * evidence.level) ** (1 / evidence.cases)
+    said = (
+        f"A harm to as many as {missed:.{0 if missed > 0.1 else 1}%} of new inputs could have gone unseen, "
+        f"by touching none of the {counted(evidence.cases, 'case')}."
+    )
+    if evidence.low >= 0 or evidence.verdict == "worse":
+        return said
+    said += f" A net loss of {-evidence.low * 100:.1f} points on new inputs is not ruled out"
+    if evidence.suite and evidence.suite.low < 0 <= evidence.suite.high:
+        return f"{said}, nor one of {-evidence.suite.low * 100:.1f} on these cases."
+    return f"{said}."
 
 
 def _has_no_case(evidence: Evidence) -> bool:

@@ -29,6 +29,7 @@ class Readiness:
     state: Literal["may_run", "must_wait", "needs_person"]
     reason: str
     stop_reason: NightEnding | None = None  # what a night would stop with, at once
+    only_gathers: bool = False  # the search has nothing to try, but a winner could do with more evidence
 
 
 def attention(review: ReviewState) -> list[AttentionItem]:
@@ -40,6 +41,7 @@ def attention(review: ReviewState) -> list[AttentionItem]:
             items.append(AttentionItem("stale", candidate.id, summary, f"climber review {candidate.id}"))
         else:
             summary = f"{candidate.title}. {prose.summary(candidate)}"
+            summary += f" {prose.WILL_GATHER}" if review.could_settle(candidate) else ""
             items.append(AttentionItem("review", candidate.id, summary, f"climber review {candidate.id}"))
     if offer := open_offer(review):
         items.append(AttentionItem("revise", offer.winner_id, offer.summary, offer.command))
@@ -83,6 +85,8 @@ def readiness(review: ReviewState) -> Readiness:
     )
     exhausted = last and last.kind == "nightly" and last.stop_reason == "nothing_to_try"
     if last and recent and exhausted and last.inputs == inputs(review):
+        if last.winner and (undecided := next(filter(review.could_settle, review.in_review()), None)):
+            return Readiness("may_run", f"More evidence could settle {undecided.id}.", only_gathers=True)
         reason = (
             f"Night {last.number} left nothing to try, and no traces, cases, files or settings have changed."
         )
@@ -91,7 +95,7 @@ def readiness(review: ReviewState) -> Readiness:
 
 
 def awaiting_review(review: ReviewState) -> Candidate | None:
-    wins = (c for c in review.in_review() if c.edits and c.evidence and c.evidence.wins)
+    wins = (c for c in review.in_review() if c.edits and review.accepts(c))
     return next((winner for winner in wins if not review.staleness(winner)), None)
 
 

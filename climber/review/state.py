@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from climber.config import Config
-from climber.domain.candidate import DECIDED, OUTCOMES, Candidate, Decision
+from climber.domain.candidate import DECIDED, OUTCOMES, Accept, Candidate, Decision
 from climber.domain.night import Concern, Night
 from climber.errors import DiskError, SetupError
 from climber.repo import HarnessRepo
@@ -49,9 +49,22 @@ class ReviewState:
         return [self.candidates[edit] for edit in candidate.edits if edit in self.candidates]
 
     def in_review(self) -> list[Candidate]:
-        """Wins first, then the newest."""
+        """The strongest evidence first, then the newest."""
         waiting = [candidate for candidate in self.candidates.values() if candidate.state == "in_review"]
-        return sorted(waiting, key=lambda c: (not (c.evidence and c.evidence.wins), -c.number))
+        return sorted(waiting, key=lambda c: (c.evidence.strength if c.evidence else (), c.number))[::-1]
+
+    @property
+    def accept(self) -> Accept:
+        return self.harness.config.settings.goal.accept
+
+    def accepts(self, candidate: Candidate) -> bool:
+        """Whether its evidence is enough for an approval with no override, by today's settings."""
+        return candidate.evidence is not None and candidate.evidence.is_accepted(self.accept)
+
+    def could_settle(self, candidate: Candidate) -> bool:
+        """Whether it is undecided, and worth more of a night's budget."""
+        is_worth_it = candidate.evidence is not None and candidate.evidence.could_settle
+        return is_worth_it and candidate.is_undecided(self.accept) and not self.staleness(candidate)
 
     def decided_with(self, candidate: Candidate) -> Candidate:
         """The candidate that a person named: this one, or the winner that took it into its present state."""

@@ -32,6 +32,7 @@ MIGRATIONS = [
         "3_labels",
         "3_shown",
         "3_sealed",
+        "3_suite",
         "3_agents",  # It defines the view `runs`, so any other change to that view belongs in it.
     ),
 ]

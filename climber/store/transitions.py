@@ -22,10 +22,11 @@ TRANSITIONS: dict[Cause, dict[CandidateState, tuple[CandidateState, ...]]] = {
     "evaluation": {
         "open": ("open", "stacked", "in_review", *SET_ASIDE),
         "stacked": ("stacked", *SET_ASIDE),
-        "in_review": ("in_review", "superseded"),
+        "in_review": ("in_review", "superseded", "dropped"),
         "refused": SET_ASIDE,
         # The search takes an edit back when nothing did better, and a resumed night finishes its gate.
-        "dropped": ("stacked", *SET_ASIDE),
+        # A later look at a winner may overturn the first, either way.
+        "dropped": ("stacked", "in_review", *SET_ASIDE),
         "superseded": ("stacked", "in_review", *SET_ASIDE),
     },
     # What a search did after an outage began is undone.

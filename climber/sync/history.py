@@ -167,9 +167,12 @@ def _night_rank(night: LogEntry) -> tuple[int, ...]:
 
 
 def _candidate_rank(entry: LogEntry) -> LogRank:
-    """A person's word outranks evidence, and evidence all else. What has landed outranks a rejection."""
+    """A person's word outranks evidence, and evidence all else. What has landed outranks a rejection, and
+    the evidence of a later look that of an earlier one."""
     candidate = _candidate(entry)
-    return *candidate.standing, candidate.evidence is not None, _STAGES.index(candidate.state)
+    looks = candidate.evidence.nights[-1:] if candidate.evidence else []
+    latest = max([datetime.min.replace(tzinfo=UTC), *looks])
+    return *candidate.standing, candidate.evidence is not None, latest, _STAGES.index(candidate.state)
 
 
 def _candidate(entry: LogEntry) -> Candidate:

@@ -57,7 +57,7 @@ def open_request(review: ReviewState, candidate: Candidate, *, traces: bool = Fa
         return PullRequest(candidate.id, found[0]["url"], "already_open")
     flags = ["--head", candidate.branch, "--base", candidate.base_branch, "--body-file", "-"]
     flags += ["--title", one_line(f"{candidate.id}: {candidate.title} ({prose.label(candidate)})", 200)]
-    flags += [] if candidate.evidence and candidate.evidence.wins else ["--draft"]
+    flags += [] if review.accepts(candidate) else ["--draft"]
     return PullRequest(candidate.id, _gh(harness, "create", *flags, stdin=body).strip(), "opened")
 
 
@@ -79,7 +79,9 @@ def sync_requests(review: ReviewState, candidates: CandidateStore) -> Iterator[P
             yield open_request(review, candidate)
     offered = (c for c in review.candidates.values() if c.evidence or c.kind == "edit")
     ours = {c.branch: c for c in offered if (c.branch or "").startswith(BRANCH_PREFIX)}
-    dead = {branch: c for branch, c in ours.items() if c.state in ("superseded", *VETOED)}
+    dead = {
+        branch: c for branch, c in ours.items() if c.state in ("superseded", *VETOED) or c.is_no_improvement
+    }
     for request in _requests(harness, "--state", "open", "--limit", "200") if dead else []:
         gone = dead.get(request["headRefName"])
         if gone and request["headRefOid"] == gone.commit and (gone.kind == "winner" or review.veto(gone)):

@@ -36,7 +36,9 @@ def store_news(repository: Repository, journal: Journal, news: History) -> None:
                 transitions.follow(own, candidate)
             except transitions.IllegalMoveError as error:
                 _log.warning("Warning: the logbook is not followed in this. %s", error)
-            own.evidence = own.evidence or candidate.evidence
+            theirs = candidate.evidence
+            if theirs and (not own.evidence or theirs.nights[-1:] > own.evidence.nights[-1:]):
+                own.evidence = theirs
             news.candidates[position] = own
         elif candidate.commit in here:
             _restore(repository, candidate)

@@ -1,11 +1,12 @@
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from climber.evaluation.statistics import cases_to_settle, detectable, interval, order_effect, saving
+from climber.evaluation.statistics import detectable, interval, order_effect, saving, widening
 
 differences = st.lists(st.sampled_from([-1.0, -0.5, 0.0, 0.25, 1.0]), min_size=2, max_size=80)
 
@@ -52,12 +53,12 @@ def test_the_detectable_gain_is_confirmed_about_four_times_in_five():
     assert detectable(4) is None
 
 
-def test_more_cases_settle_a_verdict_just_when_it_says():
-    seen = [1.0] * 4 + [-1.0] * 2 + [0.0] * 14
-    blocks = (len(seen) + cases_to_settle(seen, 1)) / len(seen)
-    assert interval(seen * (int(blocks) + 1)).verdict == "confirmed"
-    assert interval(seen * (int(blocks) - 1)).verdict == "inconclusive"
-    assert cases_to_settle([0.0] * 20, 1) is None
+def test_a_widened_bound_is_crossed_at_most_twice_as_often_however_often_one_looks():
+    rng, times = np.random.default_rng(0), np.exp(np.arange(0, 7, 0.05))
+    paths = np.cumsum(rng.standard_normal((8000, len(times))) * np.sqrt(np.diff(times, prepend=0)), axis=1)
+    bounds = stats.norm.ppf(0.975) * np.array([widening(t) for t in times]) * np.sqrt(times)
+    assert 0.025 < (abs(paths) > bounds).any(axis=1).mean() / 2 <= 0.05
+    assert (np.diff(bounds / times) < 0).all()  # and the interval narrows at every look
 
 
 def test_a_saving_needs_more_than_a_few_cases():

@@ -87,7 +87,7 @@ def test_opening_a_holdout_transcript_retires_the_case(finished, run):
     assert finished.sql(f"SELECT split FROM cases WHERE case_id = '{case}'") == [{"split": "dev"}]
 
 
-def test_a_gain_on_dev_alone_is_not_confirmed_and_each_look_widens_the_interval(make, run):
+def test_a_gain_on_dev_alone_is_not_confirmed_and_the_same_diff_is_one_look(make, run):
     project = make(cases=60)
     dev = [case.input for case in load_cases(project.root / "cases.jsonl") if case.split == "dev"]
     memorizing = f"""
@@ -107,8 +107,7 @@ answer = lambda request: honest(request if request["input"] in {dev!r} else {{"i
     assert change.startswith("This adds 2 lines to prompt.md")
     assert verdict.startswith("No improvement found: +0.0")
     second = run(project, "nightly", "--seed", 1, "--force", "--json").json["winner"]
-    assert second["look"] == 2
-    assert second["interval"][0] < first["interval"][0]
+    assert (second["id"], second["look"], second["interval"]) == (first["id"], 1, first["interval"])
     seeds = project.sql(
         "SELECT case_id, seed, count(DISTINCT night) AS n FROM rollouts WHERE purpose = 'gate' GROUP BY ALL"
     )

@@ -58,12 +58,14 @@ def test_model_spend_stays_with_the_night_that_spent_it(finished, run, seed, nig
 
 
 def test_files_that_have_met_the_gate_take_another_look_only_by_force(finished, run):
-    older, newer = finished.winner, run(finished, "nightly", "--force", "--json").json["winner"]
-    finished.git("branch", "copy", older["branch"])
-    for name, twin in ((older["id"], newer), (newer["id"], older), ("copy", newer), (older["commit"], newer)):
+    winner = finished.winner
+    assert run(finished, "nightly", "--force", "--json").json["winner"]["id"] == winner["id"]
+    finished.git("branch", "copy", winner["branch"])
+    for name in ("copy", winner["commit"]):
         again = run(finished, "evaluate", name, "--json").json
-        assert (again["rollouts"], again["winner"]["id"]) == (0, twin["id"])
+        assert (again["rollouts"], again["winner"]["id"]) == (0, winner["id"])
         assert "--force" in again["reason"]
     assert run(finished, "status", "--json").json["holdout_looks"] == 2
-    assert run(finished, "evaluate", older["id"], "--force", "--budget", 8, "--json").json["rollouts"] > 0
+    forced = run(finished, "evaluate", "copy", "--force", "--budget", 8, "--json").json
+    assert forced["rollouts"] and forced["winner"]["id"] == winner["id"]
     assert run(finished, "status", "--json").json["holdout_looks"] == 3

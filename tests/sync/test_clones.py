@@ -142,7 +142,7 @@ def test_a_closed_request_is_a_rejection_whose_edits_are_never_tried_again(host)
     assert (idle["night"], idle["stop_reason"]) == (None, "nothing_to_try")
 
 
-def test_a_runner_that_vanishes_at_the_gate_has_used_a_look(host, climber):
+def test_a_runner_that_vanishes_at_the_gate_leaves_the_next_to_add_to_the_same_winner(host, climber):
     doomed = synced(host, "--depth", "1")
     holdout = cli(doomed, "review", "--json").json["evidence"]["fixed"]
     env = os.environ | {"VANISH_ON": " ".join(holdout)}
@@ -152,11 +152,12 @@ def test_a_runner_that_vanishes_at_the_gate_has_used_a_look(host, climber):
     night = cli(runner, "nightly", "--share", "--force", "--json").json
 
     winner = night["winner"]
-    assert (night["night"], winner["id"], winner["look"], winner["edits"]) == (3, "w5", 2, ["e1", "e2"])
-    assert [night["look"] for night in host.logbook()["nights"]] == [1, 1, 2]
+    assert (night["night"], winner["id"], winner["look"], winner["edits"]) == (3, "w3", 1, ["e1", "e2"])
+    assert [night["look"] for night in host.logbook()["nights"]] == [1, 1, 1]
+    assert len(cli(synced(host), "review", "--json").json["evidence"]["nights"]) == 2
     cli(runner, "sync", "--pr", env=host.env)
     requests = [(request["headRefName"], request["state"]) for request in host.state["requests"]]
-    assert requests == [(WINNER, "CLOSED"), ("climber/w5-night-3", "OPEN")]
+    assert requests == [(WINNER, "OPEN")]
 
 
 def test_a_resumed_night_tells_of_its_own_look_while_ids_clash(host):

@@ -21,7 +21,7 @@ _CHANGE, _TEXT, _READ = 4.0, 1.0, 0.5
 # An edit tips an agent where it already wavers. Giving up in 2% of runs at some point doubles its weight.
 _PER_GIVING_UP = 50
 _MOST_REPEATS = 3
-_PLANNED_SHARE = 0.92  # of a comparison's calls. The rest is for retries, and for replies that go on
+PLANNED_SHARE = 0.92  # of a comparison's calls. The rest is for retries, and for replies that go on
 _GREETING = 20  # characters, below which two runs with the same input are not the same request
 
 
@@ -59,7 +59,7 @@ def draw_runs(
     for case in random.Random(seed).sample(sorted(cases, key=lambda case: case.id), len(cases)):
         groups.setdefault(case.group or case.id, []).append(case)
     ordered = sorted(groups.values(), key=lambda group: any(case.id in used for case in group))
-    chosen, cost, most = [], 0, int(calls * _PLANNED_SHARE)
+    chosen, cost, most = [], 0, int(calls * PLANNED_SHARE)
     for case in filter(None, chain.from_iterable(zip_longest(*ordered))):
         if chosen and cost + 2 * len(steps_of(case)) > most:
             return chosen, 1

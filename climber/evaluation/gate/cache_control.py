@@ -19,7 +19,7 @@ from climber.util.encoding import decode
 
 _FEWEST_REPEATS = 4  # of the base's replies, to say whether it repeats itself
 _REPEATING_SHARE = 0.9  # of those. A cache may have lost a few entries
-_FIRST_CASES, _MOST_CASES = 6, 24  # for the harmless change, which needs more only if it fixes any
+_FIRST_CASES, MOST_CONTROLS = 6, 24  # for the harmless change, which needs more only if it fixes any
 _PROSE = (".md", ".mdx", ".txt", ".prompt", ".j2", ".jinja", ".jinja2")
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
 _WIDTHS = range(1, 12)  # of the added space. It differs between nights, or the cache would hold it too
@@ -57,7 +57,7 @@ def try_control(
     before, cases = {case.id: base.score or 0 for case, base in fixed}, [case for case, _ in fixed]
     done = run_control(cases[:_FIRST_CASES])
     if any((rollout.score or 0) > before[rollout.case_id] for rollout in done):
-        done += run_control(cases[_FIRST_CASES:_MOST_CASES])
+        done += run_control(cases[_FIRST_CASES:MOST_CONTROLS])
     gains = [rollout.score > before[rollout.case_id] for rollout in done if rollout.score is not None]
     tried, too = len(gains), sum(gains)
     # Any change moves a few close calls of a real model, so a few do not count against the candidate.

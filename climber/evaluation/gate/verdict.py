@@ -6,20 +6,54 @@ from statistics import fmean, median
 from msgspec.structs import replace
 
 from climber.config import GoalSettings
-from climber.domain.candidate import Cost, Evidence
-from climber.domain.case import Case, families
+from climber.domain.candidate import Accept, Cost, Evidence
+from climber.domain.case import Case
+from climber.domain.night import Night
 from climber.domain.rollout import Rollout
 from climber.errors import OutageError
 from climber.evaluation.costs import over_caps, saved
+from climber.evaluation.gate.pooling import PooledScores, add_pairs
 from climber.evaluation.rollouts.transcripts import cost_of
-from climber.evaluation.statistics import LEVEL, cases_to_settle, chance_of_at_most, interval, order_effect
+from climber.evaluation.statistics import LEVEL, chance_of_at_most, order_effect
 
 _MOST_UNSCORED_SHARE = 0.2  # of the base's rollouts. With more missing, the rest may be unlike the holdout
 
 
 def compute_evidence(
-    pairs: Sequence[tuple[Rollout, Rollout]], cases: list[Case], look: int, repeats: int
+    pairs: Sequence[tuple[Rollout, Rollout]], cases: list[Case], night: Night, earlier: Evidence | None = None
 ) -> Evidence:
+    """Of tonight's pairs together with those of the `earlier` looks. `cases` has the cases of both."""
+    scored = _scored(pairs)
+    look, scores = night.look or 1, add_pairs(earlier.scores if earlier else {}, scored, cases, night.noisy)
+    pooled = PooledScores(scores, cases, night, earlier.first if earlier else None)
+    found, (base_score, score) = pooled.interval, pooled.means
+    return Evidence(
+        gain=found.gain,
+        low=found.low,
+        high=found.high,
+        verdict=found.verdict,
+        look=look,
+        level=LEVEL / look,
+        cases=len(pooled.groups),
+        repeats=max((case.pairs for case in scores.values()), default=night.gate_repeats),
+        base_score=base_score,
+        score=score,
+        fixed=[case_id for case_id, case in scores.items() if case.gain > 0],
+        broken=[case_id for case_id, case in scores.items() if case.gain < 0],
+        unscored=sum(case_id not in scores for case_id in night.gate_cases),
+        base_cost=usual_cost([base for base, _ in scored]),
+        cost=usual_cost([winner for _, winner in scored]),
+        order_effect=_order_effect(scored),
+        suite=pooled.suite,
+        faults=earlier.faults if earlier else {},
+        could_settle=pooled.could_settle,
+        scores=scores,
+        first=pooled.first,
+        nights=[*(earlier.nights if earlier else []), night.started_at],
+    )
+
+
+def _scored(pairs: Sequence[tuple[Rollout, Rollout]]) -> list[tuple[Rollout, Rollout]]:
     """A pair whose base is unscored is left out. A winner that is unscored alone has failed, unless the base
     was about as often."""
     scored = [pair for pair in pairs if pair[0].score is not None]
@@ -31,35 +65,8 @@ def compute_evidence(
         )
     lost = [sum(pair[n].score is None and pair[1 - n].score is not None for pair in pairs) for n in (0, 1)]
     if lost[0] and chance_of_at_most(lost[0], sum(lost), 0.5) > LEVEL:
-        scored = [pair for pair in scored if pair[1].score is not None]
-    by_case: dict[str, list[tuple[float, float]]] = {}
-    for base, winner in scored:
-        by_case.setdefault(base.case_id, []).append((base.score or 0.0, winner.score or 0.0))
-    means = {case_id: _means(scores) for case_id, scores in by_case.items()}
-    groups = families([case for case in cases if case.id in means], by_metadata=True)
-    units = [_means([means[case.id] for case in group]) for group in groups]
-    differences = [after - before for before, after in units]
-    found = interval(differences, look)
-    base_score, score = _means(units or [(0.0, 0.0)])
-    return Evidence(
-        gain=found.gain,
-        low=found.low,
-        high=found.high,
-        verdict=found.verdict,
-        look=look,
-        level=LEVEL / look,
-        cases=len(units),
-        repeats=repeats,
-        base_score=base_score,
-        score=score,
-        fixed=[case_id for case_id, (before, after) in means.items() if after > before],
-        broken=[case_id for case_id, (before, after) in means.items() if after < before],
-        unscored=len(cases) - len(means),
-        base_cost=usual_cost([base for base, _ in scored]),
-        cost=usual_cost([winner for _, winner in scored]),
-        more_cases=cases_to_settle(differences, look + 1) if found.verdict == "inconclusive" else None,
-        order_effect=_order_effect(scored),
-    )
+        return [pair for pair in scored if pair[1].score is not None]
+    return scored
 
 
 def with_limits(
@@ -71,11 +78,13 @@ def with_limits(
         by_case.setdefault(pair[0].case_id, []).append(pair)
     costs = [(usual_cost([b for b, _ in own]), usual_cost([w for _, w in own])) for own in by_case.values()]
     breaches = list(over_caps(costs, goal, growth).values())
-    return replace(evidence, saving=saved(costs, goal, evidence.look), breaches=breaches)
+    # Costs are not pooled, so the j-th look at a diff tests them afresh, at 1/j² of the level.
+    saving = saved(costs, goal, evidence.look * len(evidence.nights) ** 2)
+    return replace(evidence, saving=saving, breaches=breaches)
 
 
-def is_regression(evidence: Evidence) -> bool:
-    return evidence.verdict == "worse" or bool(evidence.breaches)
+def is_regression(evidence: Evidence, accept: Accept) -> bool:
+    return evidence.refutes(accept) or bool(evidence.breaches)
 
 
 def usual_cost(rollouts: Sequence[Rollout]) -> Cost:
@@ -99,7 +108,3 @@ def _order_effect(pairs: Sequence[tuple[Rollout, Rollout]]) -> float | None:
         for some in (firsts, pairs)
     )
     return next(filter(None, effects), None)
-
-
-def _means(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    return fmean(before for before, _ in pairs), fmean(after for _, after in pairs)

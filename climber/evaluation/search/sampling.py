@@ -30,13 +30,16 @@ def sample_more(search: Search) -> bool:
 
 
 def check_determinism(search: Search) -> None:
-    """Repeats failed cases of an agent that has shown no noise. The gate can then leave out its own
+    """Repeats cases of an agent that has shown no noise. The gate can then leave out its own
     repeats, which cost far more."""
     state, results, enough = search.state, search.state.results, policy.RECURRENCES_FOR_DETERMINISM
     if state.stack and len(state.cases) > enough and not results.noisy:
         failed = [result.case for result in results.firsts(BASE) if result.failed] * enough
         wanted = max(0, enough - results.recurrences)
-        search.dispatcher.run([RolloutJob(BASE, case, "repeat") for case in failed[:wanted]])
+        # An agent that always fails some cases may still pass the others only most of the time.
+        passed = [result.case for result in results.firsts(BASE) if result.passed]
+        once = [case for case in passed[:enough] if len(results.on(BASE, case)) == 1]
+        search.dispatcher.run([RolloutJob(BASE, case, "repeat") for case in (*failed[:wanted], *once)])
 
 
 def _sample(search: Search, count: int) -> bool:

@@ -1,7 +1,8 @@
 """What the phases of a night work with, where recorded steps take the place of cases."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -76,6 +77,7 @@ class BacktestNight(NightContext):
         self._executor.load(library, self._rebuilder, asking_judge(config, self.models))
         with self.journal.store.read() as connection:
             self._clusters = with_own_signatures(connection, self._stored, library)
+        self.known_clusters, self.checks = {cluster.id: cluster for cluster in self._clusters}, library.key
         steps = selection.step_cases(library.dev, library.habits) if record.searches else []
         self.cases = [*steps, *self._run_cases(None, "holdout")]
         # The guards keep the text of both holdouts out of edits.
@@ -193,8 +195,14 @@ class BacktestNight(NightContext):
             f"With {counted(runs, 'sealed run')}, {hope}.",
         ]
 
-    def plan_gate(self, candidate: Candidate, rollouts: int) -> tuple[list[str], int]:
-        return self._draw(self._run_cases(candidate, "holdout"), rollouts)
+    def holdout_for(self, candidate: Candidate) -> list[Case]:
+        return self._run_cases(candidate, "holdout")
+
+    def plan_gate(self, candidate: Candidate, rollouts: int, had: Mapping[str, int]) -> tuple[list[str], int]:
+        cases = {case.id: case for case in self.holdout_for(candidate)}
+        order, _ = self._draw(list(cases.values()), sys.maxsize)
+        calls = {key: 2 * len(selection.steps_of(cases[key])) for key in order}
+        return plan.spread(calls, had, int(rollouts * selection.PLANNED_SHARE))
 
     def plan_check(self, rollouts: int) -> tuple[list[str], int]:
         return selection.draw_runs(self.duplicates.cases, rollouts, self.record.seed_for("check"))
