@@ -16,10 +16,11 @@ from unittest import mock
 from faults import FAULTS, HARMLESS, OTHER_FAULTS, VAGUE, Plant
 from sklearn.metrics import adjusted_rand_score
 
-from climber.analysis import analyze, embeddings
+from climber.analysis import analyze
 from climber.config import load_config
 from climber.domain.finding import OTHER
 from climber.domain.run import Run
+from climber.models import embeddings
 from climber.store import Store
 from climber.store.clusters import main_clusters
 from climber.store.runs import load_runs, save_runs

@@ -9,8 +9,8 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from climber.analysis import embeddings
-from climber.analysis.embeddings import Similarity, Vectors
+from climber.models import embeddings
+from climber.models.embeddings import Similarity, Vectors
 from climber.store.symptoms import Signature
 
 _NAME = re.compile(r"""\b[A-Za-z]+(?:_[A-Za-z]+)+\b|(?<=["'`])[a-z_.]+(?=["'`])""")

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from climber.config import ModelSettings, Settings
@@ -24,6 +25,10 @@ def connect(address: Address) -> Provider:
         from climber.models.anthropic_messages import AnthropicMessages
 
         return AnthropicMessages(address)
+    if address.api == "embeddings":
+        from climber.models.openai_embeddings import OpenAIEmbeddings
+
+        return OpenAIEmbeddings(address)
     from climber.models.openai_chat import OpenAIChat
     from climber.models.openai_either import ChatOrResponses
     from climber.models.openai_responses import OpenAIResponses
@@ -83,22 +88,27 @@ class Models:
         max_tokens: int | None = None,
         cap_setting: str = "its own cap",
         seconds: float = math.inf,
+        within: Model | None = None,
+        embeds: bool = False,
     ) -> Model:
         """Raises SetupError now for what can be known without a call.
 
         `max_usd`, `max_tokens` and `seconds` limit all calls through the result together, within the
-        night's caps. Messages call the first two `cap_setting`.
+        night's caps. Messages call the first two `cap_setting`. Its calls also count as calls of `within`,
+        and end by the same deadline. One that `embeds` replies with a vector for each message.
         """
         own = Account(max_usd, max_tokens, cap_setting, cap_setting)
+        accounts = [own, *(within.accounts if within else [self._night])]
+        deadline = min(time.monotonic() + seconds, within.patience.deadline if within else math.inf)
         chain = []
         for each in dict.fromkeys([name, *fallback]):
             settings = self._settings.models.get(each, ModelSettings())
             same_api = each.partition(":")[0] == name.partition(":")[0]
             address = _address(each, settings, base_url if same_api else None)
-            for account in (own, self._night):
+            for account in accounts:
                 _check_prices(each, settings, account)
-            chain.append(self._endpoint(address, settings))
-        return Model(chain, own, self._night, Patience(time.monotonic() + seconds, self._cancel))
+            chain.append(self._endpoint(replace(address, api="embeddings") if embeds else address, settings))
+        return Model(chain, accounts, Patience(deadline, self._cancel), self)
 
     def _endpoint(self, address: Address, settings: ModelSettings) -> Endpoint:
         with self._lock:

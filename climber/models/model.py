@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -14,6 +15,9 @@ from climber.models.spending import Account, Spend
 from climber.models.waiting import Patience
 from climber.util.text import one_line, storable
 
+if TYPE_CHECKING:
+    from climber.models.catalog import Models
+
 # Text, which loses its middle if it is too long; or a function that writes at most so many bytes.
 Prompt = str | Callable[[int], str]
 
@@ -24,35 +28,37 @@ _FRAMING = 300  # bytes, for a chat template and a second request to keep to the
 class Model:
     """Safe to share between threads. A call raises ModelError, which is an outage, or SpendingCapError."""
 
-    def __init__(self, chain: Sequence[Endpoint], own: Account, night: Account, patience: Patience) -> None:
-        self.name = chain[0].name
-        self.patience = patience
-        self._chain, self._accounts = chain, (own, night)
+    def __init__(
+        self, chain: Sequence[Endpoint], accounts: Sequence[Account], patience: Patience, catalog: "Models"
+    ) -> None:
+        self.name, self.chain = chain[0].name, chain
+        self.accounts = accounts  # its own first
+        self.patience, self.catalog = patience, catalog
 
     @property
     def spent(self) -> Spend:
         """Through this object alone."""
-        return self._accounts[0].spent
+        return self.accounts[0].spent
 
     @property
     def worst_case(self) -> Spend:
         """What the caps had to have left for its latest call."""
-        return self._accounts[0].last_held
+        return self.accounts[0].last_held
 
     @property
     def room(self) -> int:
         """The bytes that a request may have. It falls whenever a server says that one was too long."""
-        return BYTES_A_TOKEN * min(each.context_tokens - each.output_tokens for each in self._chain)
+        return BYTES_A_TOKEN * min(each.context_tokens - each.output_tokens for each in self.chain)
 
     def stream(self, request: Request) -> Generator[Text | Retry | Reply, None, None]:
         """Ends with the whole reply."""
         now = time.monotonic()
         errors: list[ModelError] = []
-        for endpoint in sorted(self._chain, key=lambda each: each.resting_until > now):
+        for endpoint in sorted(self.chain, key=lambda each: each.resting_until > now):
             if errors:
                 yield Retry(str(errors[-1]))
             try:
-                reply = yield from endpoint.stream(request, self._accounts, self.patience)
+                reply = yield from endpoint.stream(request, self.accounts, self.patience)
             except ModelError as error:
                 if error.trouble in ("overflow", "no_tools"):  # the caller can mend these
                     raise

@@ -1,6 +1,6 @@
 import pytest
 
-from climber.analysis import embeddings
+from climber.models import embeddings
 from tests.analysis.runs import Project
 
 

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from climber.analysis import embeddings, linkage
+from climber.analysis import linkage
 from climber.analysis.grouping import group
+from climber.models import embeddings
 from climber.store.symptoms import Signature
 from tests.analysis.runs import call, run, several
 
@@ -72,11 +73,11 @@ def test_without_onnxruntime_errors_are_grouped_by_words(project, monkeypatch, c
     monkeypatch.setattr(embeddings, "best_likeness", inspect.unwrap(embeddings.best_likeness))
     texts = ("the card has expired", "this card expired last month", "no seats are left on the flight")
     found = project.analyze([run(call("pay", f"Error: {text}")) for text in texts * 2])
-    assert [cluster.runs for cluster in found] == [4, 2] and "grouped by their words" in caplog.text
+    assert [cluster.runs for cluster in found] == [4, 2] and "compared by their words" in caplog.text
 
 
 def test_a_hub_that_never_answers_gives_a_notice_and_words(tmp_path):
-    code = "from climber.analysis import embeddings as m\n"
+    code = "from climber.models import embeddings as m\n"
     code += "m.REACH_SECONDS = 0.5; print(m.best_likeness() is m.BY_WORDS)"
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hub = {"HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}"}
@@ -85,7 +86,7 @@ def test_a_hub_that_never_answers_gives_a_notice_and_words(tmp_path):
             [sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=60
         )
     assert done.stdout == "True\n"
-    assert done.stderr.startswith("Messages are grouped by their words")
+    assert done.stderr.startswith("Texts are compared by their words")
     assert done.stderr.count("\n") == 1
 
 

@@ -64,7 +64,7 @@ def word_vectors(texts: Sequence[str]) -> Vectors:
     for row, text in enumerate(texts):
         for slot, weight in map(_feature, _words(text)):
             vectors[row, slot] = weight
-    return _unit(vectors)
+    return unit(vectors)
 
 
 def has_subject(text: str) -> bool:
@@ -92,7 +92,7 @@ def best_likeness() -> Likeness:
         embed = _load_model()
     except Exception as error:  # the hub client, its HTTP library and ONNX Runtime share no base class
         logging.getLogger(__name__).warning(
-            "Messages are grouped by their words, not their meaning: %s could not be loaded (%s).",
+            "Texts are compared by their words, not their meaning: %s could not be loaded (%s).",
             MODEL,
             one_line(str(error) or type(error).__name__),
         )
@@ -127,7 +127,7 @@ def _load_model() -> Callable[[str], Vectors]:
     def embed(text: str) -> Vectors:
         ids = np.array([tokenizer.encode(_NOISE.sub("", text)).ids], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        return _unit(session.run(None, feed)[0][0].mean(axis=0))
+        return unit(session.run(None, feed)[0][0].mean(axis=0))
 
     return embed
 
@@ -139,7 +139,7 @@ def _model_files() -> list[str]:
         return [hf_hub_download(MODEL, name, local_files_only=True) for name in _FILES]
     except FileNotFoundError:
         _within(REACH_SECONDS, lambda: get_hf_file_metadata(hf_hub_url(MODEL, _FILES[0])))
-    logging.getLogger(__name__).warning("Downloading %s (23 MB), to group messages by meaning.", MODEL)
+    logging.getLogger(__name__).warning("Downloading %s (23 MB), to compare texts by meaning.", MODEL)
     return _within(_DOWNLOAD_SECONDS, lambda: [hf_hub_download(MODEL, name) for name in _FILES])
 
 
@@ -157,6 +157,6 @@ def _within(seconds: float, work: Callable[[], T]) -> T:
     return result.result(seconds)
 
 
-def _unit(vectors: Vectors) -> Vectors:
+def unit(vectors: Vectors) -> Vectors:
     lengths = np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
     return np.asarray(vectors / lengths, dtype=np.float32)
