@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from climber.domain.run import Step
 
+AGENT_PATH = "agent_path"  # on a message of an inner agent: the names of those around it, then its own
+RELAYED = "relayed"  # marks a reply that no model was asked for, since it repeats an inner agent's
+
 _HANDOFF = re.compile(r"(?:transfer|handoff|delegate)_(?:back_)?to_", re.IGNORECASE)
 
 
@@ -39,3 +42,13 @@ def of_subagents(steps: Sequence[Step]) -> Iterator[bool]:
             inside = within[step.parent] or (above.kind == "tool" and not is_handoff(above))
         within.append(inside)
         yield inside
+
+
+def prompt_of(steps: Sequence[Step], position: int) -> Step | None:
+    """The system prompt under which a step was taken. An inner agent's has a parent, as its replies do."""
+    step = steps[position]
+    while step.kind in ("tool", "grade") and step.parent is not None and 0 <= step.parent < position:
+        step = steps[position := step.parent]
+    prompts = [each for each in steps[: position + 1] if each.kind == "system" and each.output]
+    own = [each for each in prompts if each.parent == step.parent]
+    return (own or prompts)[-1] if prompts else None

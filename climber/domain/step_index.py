@@ -95,7 +95,7 @@ class StepIndex:
             elif step.kind == "model":
                 self.closing.append(at)
             elif step.kind == "user":
-                if self.requests and self.closing:
+                if self.requests and self.closing and step.parent is None:  # or an agent wrote it
                     self.calls.setdefault(ASK_USER, []).append(at)
                 self.requests.append(at)
         self.last = next((at for at in reversed(range(len(steps))) if steps[at].kind != "grade"), 0)

@@ -41,7 +41,7 @@ def chain(run: Run) -> list[int]:
     if not any("user" in (step.kind, step.original_kind) for step in run.steps):
         ids.append(run.input)
     mark = xxhash.xxh3_64_intdigest(msgspec.json.encode(ids))
-    events, hashed = _events(run.steps), xxhash.xxh3_64_intdigest
+    events, hashed = _events(run.steps, _delegating(run)), xxhash.xxh3_64_intdigest
     marks = [mark := hashed(event.encode(), mark) for event in events]
     for at, event in enumerate(events):
         if not event.startswith("system"):
@@ -132,7 +132,13 @@ def _same_run(known: Identity, incoming: Identity) -> bool:
     return lead < _SAME_MOMENT and not over
 
 
-def _events(steps: list[Step]) -> list[str]:
+def _delegating(run: Run) -> set[int | None]:
+    """The replies that call a sub-agent. A run may stop inside one, and gain their results when resumed."""
+    opened = (s.parent for s in run.steps if s.kind == "system") if run.format == "plain" else ()
+    return {run.steps[at].parent for at in opened if at is not None and run.steps[at].kind == "tool"}
+
+
+def _events(steps: list[Step], delegating: set[int | None]) -> list[str]:
     """Steps in the order that a growing log gains them: a turn's results come after all its calls."""
     events: list[str] = []
     results: list[str] = []
@@ -140,7 +146,7 @@ def _events(steps: list[Step]) -> list[str]:
         kind = step.original_kind or step.kind
         if kind == "tool":
             events.append(f"tool\0{step.name}\0{step.call_id}\0{step.input}")
-            if step.output is not None:
+            if step.output is not None and step.parent not in delegating:
                 results.append(f"result\0{step.output}")
         elif kind != "grade":
             if results:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from climber.domain.messages import to_messages
 from climber.domain.run import Run, Step
-from climber.domain.speakers import of_subagents
+from climber.domain.speakers import RELAYED, of_subagents
 from climber.util.text import Json, as_text
 
 Trainer = Literal["openai", "trl"]
@@ -23,6 +23,8 @@ class TrainingConversation:
 def conversation(run: Run) -> TrainingConversation | None:
     """None where a trainer would refuse it: nothing was asked or answered, or a call is not whole."""
     steps = _own_steps(run.steps)
+    if any(step.stop_reason == RELAYED for step in steps):  # A shape's roles had no one conversation.
+        return None
     if not any(step.kind == "user" for step in steps) and run.input is not None:
         opening = next((at for at, step in enumerate(steps) if step.kind != "system"), len(steps))
         steps.insert(opening, Step("user", output=as_text(run.input)))

@@ -1,6 +1,7 @@
 """Messages to steps, and steps back to OpenAI's chat form."""
 
 from collections.abc import Callable, Iterable
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -9,11 +10,13 @@ from climber.domain.messages.plain import plain_steps
 from climber.domain.messages.reading import read_messages
 from climber.domain.messages.records import UNIQUE_CALL_IDS, ChatCall, ChatMessage, ChatResult
 from climber.domain.run import Step
-from climber.domain.speakers import link_handoffs
+from climber.domain.speakers import AGENT_PATH, RELAYED, link_handoffs
 from climber.util.text import Json, as_text
 from climber.util.values import as_str, dig
 
 DescribeReply = Callable[[Step, dict[str, Json]], None]
+
+_DEEPEST = 50  # agents within agents
 
 
 def to_steps(messages: list[Json]) -> list[Step]:
@@ -21,14 +24,22 @@ def to_steps(messages: list[Json]) -> list[Step]:
     return plain_steps(messages) or steps_of(read_messages(messages))
 
 
-def steps_of(messages: Iterable[ChatMessage], describe: DescribeReply | None = None) -> list[Step]:
+def steps_of(
+    messages: Iterable[ChatMessage], describe: DescribeReply | None = None, depth: int = 0
+) -> list[Step]:
     """`describe` gets each reply with the message that it was written as."""
+    inner: list[ChatMessage] = []  # of agents that this one has set to work, until it goes on itself
     steps: list[Step] = []
     waiting: list[Step] = []
     reply: int | None = None  # the model step that may take further items
     named = False
     made: set[str | None] = set()  # the ids of the calls so far
     for message in messages:
+        if message.fields and AGENT_PATH in message.fields and _path(message)[depth:]:
+            inner.append(message)
+            continue
+        if inner:
+            _nest(inner, steps, waiting, describe, depth)
         if message.role != "model":
             for result in message.results:
                 _answer(result, steps, waiting, message.fields)
@@ -45,6 +56,8 @@ def steps_of(messages: Iterable[ChatMessage], describe: DescribeReply | None = N
                 step.agent, named = message.agent, True
             if describe and message.fields:
                 describe(step, message.fields)
+            if message.fields and message.fields.get(RELAYED) is True:
+                step.stop_reason = RELAYED
         if message.calls:
             start, agent = len(steps), steps[reply].agent
             for call in message.calls:
@@ -60,7 +73,34 @@ def steps_of(messages: Iterable[ChatMessage], describe: DescribeReply | None = N
             _answer(result, steps, waiting)
     if named:
         link_handoffs(steps)
+    if inner:
+        _nest(inner, steps, waiting, describe, depth)
     return steps
+
+
+def _path(message: ChatMessage) -> list[str]:
+    path = message.fields[AGENT_PATH]
+    return list(map(as_text, path[:_DEEPEST])) if isinstance(path, list) else []
+
+
+def _nest(
+    inner: list[ChatMessage],
+    steps: list[Step],
+    waiting: list[Step],
+    describe: DescribeReply | None,
+    depth: int,
+) -> None:
+    """Moves `inner` to the steps: under the call that waits for its result, or else the latest request."""
+    own = [at for at, step in enumerate(steps) if step.parent is None]
+    causes = [at for at, step in enumerate(steps) if waiting and step is waiting[0]]
+    causes = causes or [at for at in own if steps[at].kind == "user"] or own
+    for path, group in groupby(inner, lambda message: _path(message)[: depth + 1]):
+        start = len(steps)
+        for step in steps_of(group, describe, depth + 1):
+            step.parent = max(causes, default=None) if step.parent is None else start + step.parent
+            step.agent = step.agent or "/".join(path)
+            steps.append(step)
+    inner.clear()
 
 
 def to_messages(steps: list[Step]) -> list[Json]:

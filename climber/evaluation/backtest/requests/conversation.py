@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from climber.domain.run import Run, Shown, Step
-from climber.domain.speakers import is_handoff
+from climber.domain.speakers import RELAYED, is_handoff
 from climber.evaluation.backtest.requests.reasons import RebuildError
 from climber.evaluation.backtest.requests.tools import ToolFields, recorded_tools
 from climber.models.protocol import Message, Reply, ToolCall
@@ -50,6 +50,8 @@ def recorded_reply(run: Run, position: int) -> Reply:
 def recorded_request(run: Run, position: int) -> RecordedRequest:
     """Each call is followed by its result. Ids are those recorded, unless a provider would refuse them."""
     steps = [step.original() for step in run.steps]
+    if any(step.stop_reason == RELAYED for step in steps):
+        raise RebuildError("the run had a shape, and its trace does not say what each role was sent.")
     shown = msgspec.json.decode(noted, type=Shown) if (noted := steps[position].shown) else Shown()
     sent = _in_sight(steps, position) if shown.steps is None else shown.steps
     # Instructions that come before the first reply are the system prompt, even after the user's first words.
