@@ -6,6 +6,7 @@ from pathlib import Path
 from climber.domain.finding import DIAGNOSIS, PARTING, TOPIC
 from climber.domain.rule import RULE
 from climber.errors import ClimberError
+from climber.proposals.aim import agent_at_fault
 from climber.proposals.briefs import Brief, Proposal
 from climber.proposals.builtin import arguments, conduct, learnt, removals, routing
 from climber.proposals.builtin.lessons import Lesson, Study
@@ -42,22 +43,19 @@ class BuiltinAnalyst:
     def propose(self, brief: Brief, folder: Path) -> Proposal:
         """Makes the first edit that is new and has a place in the harness."""
         try:
-            harness = EditableFiles(folder, brief.files, brief.editable, _prompts_shown(brief))
+            aim = agent_at_fault(brief)
+            harness = EditableFiles(
+                folder,
+                brief.files,
+                brief.editable,
+                aim.prompts,
+                sub_agent=aim.agent if aim.is_apart else None,
+            )
             return _propose(Study(brief, harness, may_quote=self._may_quote), folder)
         except OSError as error:
             raise ClimberError(
                 f"The built-in analyst cannot use {error.filename}: {error.strerror}."
             ) from error
-
-
-def _prompts_shown(brief: Brief) -> set[str]:
-    """The system prompt that was in force at each failure's decisive step."""
-    shown = set()
-    for run in brief.failures:
-        finding = brief.finding_in(run)
-        steps = run.steps[: finding.position + 1] if finding and finding.position else run.steps
-        shown.update([step.output for step in steps if step.kind == "system" and step.output][-1:])
-    return shown
 
 
 def _lessons(study: Study) -> Iterator[Lesson]:

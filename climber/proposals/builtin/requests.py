@@ -2,7 +2,7 @@
 
 from climber.domain.case import Case, strings_in
 from climber.domain.messages import content_text
-from climber.domain.run import Run, Step
+from climber.domain.run import Run
 from climber.proposals.builtin.wording import clean, parsed
 from climber.util.text import Json, as_text
 
@@ -10,7 +10,8 @@ _REQUEST_KEYS = ("request", "question", "query", "message", "text", "input", "pr
 
 
 def user_turns(run: Run) -> list[str]:
-    said = [step.output for step in map(Step.original, run.steps) if step.kind == "user" and step.output]
+    own = (step.original() for step in run.steps if step.parent is None)  # An inner agent's user is an agent.
+    said = [step.output for step in own if step.kind == "user" and step.output]
     return max(turns_in(run.input), said, key=len)
 
 

@@ -7,6 +7,7 @@ from climber.agent.tools import Mistake
 from climber.domain.candidate import VETOED
 from climber.models.quoting import quote, quoted
 from climber.models.sizes import clip, size
+from climber.proposals.aim import agent_at_fault
 from climber.proposals.briefs import Attempt, Brief
 from climber.proposals.model_analyst.draft import Draft
 from climber.proposals.model_analyst.shown_runs import show_runs
@@ -63,6 +64,11 @@ commit subject, of at most 72 characters, for what the edits together change in 
 your rewording. `note` tells the reviewer, in a sentence or two, what you moved, joined or cut. The result \
 is tested, and is kept only if the agent does no worse."""
 
+_INNER_AGENT = (
+    "The failures went wrong inside that agent, which works for the outer one under a prompt of its own. "
+    "Mend that prompt, or that agent's tools, unless the fault is in the task that it was handed."
+)
+
 _A_FILE = 700  # bytes; fewer files are shown rather than less of each
 _MOST_FILES = 12
 _OWN_EDITS, _OTHER_EDITS = 6, 20
@@ -73,8 +79,13 @@ def task(brief: Brief, draft: Draft, limit: int) -> str:
     """The cluster, earlier edits, the editable files and a few runs, in at most `limit` bytes."""
     ask = f"Find the cause, and make one edit of at most {draft.max_growth:,} added characters."
     texts = _editable_texts(brief, draft)
-    files = _files(brief, texts, limit * 2 // 5)
+    aim = agent_at_fault(brief)
+    aimed = aim.file_among(texts)
+    files = _files(brief, texts, aimed, limit * 2 // 5)
     parts = [quote("cluster", clip(_cluster(brief), limit // 8)), *_edits(brief, limit // 6), files]
+    if aim.agent:
+        where = f"Its prompt is {aimed}" if aimed else "Its prompt is not among the editable files"
+        parts.insert(1, f"{quote('inner-agent', f'name: {one_line(aim.agent)}. {where}')}\n{_INNER_AGENT}")
     in_full = {path: text for path, text in texts.items() if text in files}
     parts += show_runs(brief, in_full, limit - sum(size(part) + 2 for part in [*parts, ask]))
     return "\n\n".join([*filter(None, parts), ask])
@@ -148,10 +159,11 @@ def _editable_texts(brief: Brief, draft: Draft) -> dict[str, str]:
     return texts
 
 
-def _files(brief: Brief, texts: dict[str, str], limit: int) -> str:
-    """Files that name the cluster's tool come first, and a long one is shown around that name."""
+def _files(brief: Brief, texts: dict[str, str], first: str | None, limit: int) -> str:
+    """Files that name the cluster's tool come next, and a long one is shown around that name."""
     tool = brief.cluster.tool or "\0"
-    paths = sorted(texts, key=lambda path: tool not in texts[path])[: min(_MOST_FILES, limit // _A_FILE + 1)]
+    paths = sorted(texts, key=lambda path: (path != first, tool not in texts[path]))
+    paths = paths[: min(_MOST_FILES, limit // _A_FILE + 1)]
     parts = []
     for path in paths:
         text, share = texts[path], limit // len(paths)

@@ -72,16 +72,29 @@ class Document:
 
 class EditableFiles:
     def __init__(
-        self, folder: Path, files: list[str], editable: list[str], shown: Collection[str] = ()
+        self,
+        folder: Path,
+        files: list[str],
+        editable: list[str],
+        shown: Collection[str] = (),
+        *,
+        sub_agent: str | None = None,
     ) -> None:
-        """`shown` are the system prompts that the agent was seen to have."""
+        """`shown` are the system prompts that the agent was seen to have.
+
+        If that agent is a `sub_agent`, any other prompt is another agent's.
+        """
+        self._sub_agent = sub_agent
         self._documents, self._shown = list(_documents(folder, files, editable)), shown
 
     def places(self, name: str | None, parameter: str | None = None) -> list[tuple[Document, Place]]:
         """Where this tool, parameter or label is described, or with None the prompts; the likeliest first."""
         if name is None:
             return self._prompts
-        return next(filter(None, (self._ranked(key, name, parameter) for key in _keys(name))), [])
+        found = next(filter(None, (self._ranked(key, name, parameter) for key in _keys(name))), [])
+        # Two agents may each have a tool of this name.
+        home = self._sub_agent.split("/") if self._sub_agent else []
+        return [pair for pair in found if PurePosixPath(pair[0].path).parent.name in home] or found
 
     @cached_property
     def _prompts(self) -> list[tuple[Document, Place]]:
@@ -89,6 +102,8 @@ class EditableFiles:
             self._ranked(None, None, None),
             frozenset[tuple[str, str]]().union(*map(_pairs, self._shown)),
         )
+        if same := [pair for pair in found if pair[1].slot.text.strip() in self._shown]:
+            return same[:1]
         shared = [len(_pairs(place.slot.text) & shown) for _, place in found] if shown else []
         # A template has parts that were left out, and a prompt may be put together from several texts.
         overlaps = [
@@ -98,7 +113,7 @@ class EditableFiles:
         ]
         if overlaps:
             return [max(overlaps, key=lambda overlap: overlap[0])[1]]
-        return [pair for pair in found if pair[1].rank != Rank.UNNAMED]
+        return [pair for pair in found if pair[1].rank != Rank.UNNAMED and not self._sub_agent]
 
     def _ranked(
         self, key: str | None, name: str | None, parameter: str | None

@@ -53,6 +53,8 @@ def prose_places(text: str, stem: str, folder: str) -> Iterator[Place]:
     lines = list(_lines(text, matter.end() if matter else 0))
     yield from described_in(text, lines)
     end = _prompt_end(text, lines)
+    if stem == "description":  # of the tool or sub-agent that its folder holds
+        yield Place(folder.rpartition("/")[2], end, Rank.LIKELY)
     rank = min(
         rank
         for rank in (prompt_rank(stem), prompt_rank(folder) and Rank.MISSING, Rank.POSSIBLE)
