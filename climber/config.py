@@ -403,6 +403,16 @@ class Settings(Section):
     analysis: AnalysisSettings = AnalysisSettings()
     events: dict[Annotated[str, _shaped(r"[a-z0-9][a-z0-9_-]{0,39}", "new-ticket")], EventSettings] = {}
 
+    @rule(mode="before")
+    @classmethod
+    def _search_the_harness(cls, raw: Any) -> Any:
+        """A searched setting that names no file is one of harness.toml, where the agent is a harness."""
+        match raw:
+            case {"agent": {"harness": str(folder)}, "search": dict(search)}:
+                own = {"file": posixpath.join(folder, "harness.toml")}
+                return raw | {"search": {k: own | v if isinstance(v, dict) else v for k, v in search.items()}}
+        return raw
+
 
 @dataclass(frozen=True)
 class Config:

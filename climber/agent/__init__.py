@@ -1,5 +1,6 @@
 """An agent's loop, and the harness folder that it can run from. See docs/harness.md."""
 
+from climber.agent.functions import model_function
 from climber.agent.harness import Harness, open_model
 from climber.agent.loop import Loop
 from climber.agent.steps import Grade, Result, Step, Stop, Veto, replace
@@ -20,6 +21,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "Veto",
+    "model_function",
     "open_model",
     "replace",
 ]

@@ -1,11 +1,12 @@
 """Lets a loop go on with a conversation whose earlier turns another process ran."""
 
 from climber.agent.loop import Loop
+from climber.domain.speakers import RELAYED
 from climber.models.protocol import Message, ToolCall
 from climber.models.sizes import clip
 from climber.util.text import Json
 
-_OWN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "is_error", "grade"}
+_OWN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "is_error", "grade", RELAYED}
 
 
 def take_up(loop: Loop, messages: list[Json]) -> None:

@@ -2,13 +2,16 @@
 
 import json
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 
+from climber.agent.assembly import Assembly
 from climber.agent.loop import Loop
 from climber.agent.modules import load_code
 from climber.agent.settings import FILE_NAME, load_settings
 from climber.agent.steps import Person
+from climber.agent.subagents import folders_of
 from climber.agent.verification import Schema, Verification
 from climber.config import ModelSettings, NightSettings, Settings
 from climber.errors import SetupError
@@ -40,13 +43,22 @@ class Harness:
             shape = json.dumps(self.schema.value, ensure_ascii=False)
             parts.append(f"Answer with JSON that fits this schema:\n{shape}")
         self.system = storable("\n\n".join(filter(None, parts)))
-        self.tools, self.hooks = load_code(folder, self.settings.needs_approval)
+        self.agents: dict[str, Harness] = {}
+        for place in folders_of(folder):
+            if not self.settings.max_depth:
+                raise SetupError(
+                    f"{place} is nested too deep. Move it up, or raise max_depth in the top {FILE_NAME}."
+                )
+            self.agents[place.name] = Harness(place, max_depth=self.settings.max_depth - 1)
+        self.tools, self.hooks = load_code(folder)
+        self._started_in = Path.cwd()
+        Assembly(self, self._started_in, lambda _: None).check()
 
     def models(self, project: Settings | None = None, spent: Spend = _NOTHING) -> Models:
         """Under this harness's caps. What `project` says of a model comes before what the harness says."""
         settings, project = self.settings, project or Settings()
         return _models(
-            {**settings.models, **project.models},
+            _known_models(self) | project.models,
             project.night,
             settings.max_cost,
             settings.max_tokens,
@@ -68,21 +80,13 @@ class Harness:
             )
         model = models.get(settings.model, fallback=settings.fallback, seconds=settings.timeout or math.inf)
         given = {"case_id": None, "workspace": str(Path.cwd()), **(case or {})}
-        return Loop(
-            model,
-            self.system,
-            self.tools,
-            self.hooks,
-            settings.max_turns,
-            verify=Verification(self.folder, settings.verify, self.schema, models, person, given),
-            attempts=settings.verify.attempts if settings.verify else Loop.attempts,
-            person=person,
-            examples=self.examples,
-            schema=self.schema and self.schema.value,
-            temperature=settings.temperature,
-            # A call is made only if its longest reply fits under the cap.
-            max_output_tokens=settings.max_tokens and max(settings.max_tokens // 4, 1),
-        )
+
+        def verification(harness: Harness) -> Verification:
+            # A sub-agent's input is the task that it was handed.
+            told = {name: value for name, value in given.items() if harness is self or name != "input"}
+            return Verification(harness.folder, harness.settings.verify, harness.schema, models, person, told)
+
+        return Assembly(self, self._started_in, verification, person).loop(model)
 
     def remember(self, correction: str) -> None:
         """Adds a line to memory.md, unless it is there."""
@@ -98,6 +102,11 @@ class Harness:
 def open_model(name: str, *, max_tokens: int | None = None, timeout: float | None = None) -> Model:
     """A model for one `Loop`, by a name such as "openai:NAME". The time counts from now."""
     return _models({}, NightSettings(), None, max_tokens, _NOTHING).get(name, seconds=timeout or math.inf)
+
+
+def _known_models(harness: Harness) -> dict[str, ModelSettings]:
+    """What a harness says of a model comes before what its sub-agents say."""
+    return dict(ChainMap(harness.settings.models, *map(_known_models, harness.agents.values())))
 
 
 def _models(

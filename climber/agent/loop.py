@@ -6,9 +6,22 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from climber.agent import history
+from climber.agent import current, history
 from climber.agent.state import LONGEST_RESULT, LoopState
-from climber.agent.steps import Grade, Hook, Paused, Person, Result, S, Step, Stop, StopReason, Veto, consult
+from climber.agent.steps import (
+    Grade,
+    Hook,
+    Paused,
+    Person,
+    Result,
+    S,
+    Step,
+    Stop,
+    StopReason,
+    TurnLimitError,
+    Veto,
+    consult,
+)
 from climber.agent.tools import Mistake, Tool, describe, is_passing
 from climber.errors import SpendingCapError
 from climber.models.model import Model, Prompt, too_small, unfinished
@@ -25,7 +38,7 @@ Verifier = Callable[[str, list[Json]], Grade | None]
 _LEAST_ROOM = 1500  # bytes
 _TOOL_RETRIES = 2
 _NOT_RUN = "Not run: the run stopped."
-_UNSURE = "It may or may not have taken effect. Check before you call it again."
+UNSURE = "It may or may not have taken effect. Check before you call it again."
 
 
 @dataclass
@@ -51,7 +64,7 @@ class Loop:
 
     @property
     def turns(self) -> int:
-        return len(self.state.replies)
+        return len(self.state.replies) + self.state.function_turns
 
     @property
     def room(self) -> int:
@@ -64,9 +77,12 @@ class Loop:
 
     def run(self, task: Prompt) -> Iterator[Step]:
         """Whatever ends the run, Ctrl-C included, is in the Stop that comes last. Call again to go on."""
+        reason: StopReason = "done"
         error, left = None, []
         try:
-            reason = yield from self._steps(task)
+            yield from self._steps(task)
+        except TurnLimitError as raised:
+            reason = _reason(raised)
         except (Exception, KeyboardInterrupt, SystemExit) as raised:
             reason, error = _reason(raised), raised
         finally:
@@ -75,34 +91,40 @@ class Loop:
         stop = Stop(reason, self.state.output, self.turns, error)
         try:
             self.save()
-            for step in [*left, stop]:
-                with suppress(Veto):  # Once the run has stopped, hooks only watch.
-                    self._hooked(step)
+            self._watched([*left, stop])
         except Exception as raised:
             stop = stop if stop.error else Stop("error", stop.output, stop.turns, raised)
         yield from left
         yield stop
 
-    def _steps(self, task: Prompt) -> Generator[Step, None, StopReason]:
+    def _steps(self, task: Prompt) -> Iterator[Step]:
         state = self.state
         while not state.finished:
             if state.waiting:
                 yield from self._answer_call(state.waiting[0])
             elif state.unchecked:
                 yield from self._check_answer()
-            elif self.turns < self.max_turns:
-                yield from self._take_turn(task)
             else:
-                return "max_turns"
-        return "done"
+                yield from self._take_turn(task)
+
+    def _lineage(self) -> Sequence["Loop"]:
+        """The loops whose turns a reply uses up, from the outermost to this one."""
+        return (self,)
+
+    def _count(self, reply: Reply) -> None:
+        for loop in self._lineage():
+            loop.state.replies.append(replace(reply, signed=()))
 
     def _take_turn(self, task: Prompt) -> Iterator[Step]:
         state = self.state
+        for loop in self._lineage():
+            if loop.turns >= loop.max_turns:
+                raise TurnLimitError(loop)
         if state.messages and state.messages[-1].role == "assistant":
             state.tell("That reply was not finished. Give it again.")
         written = yield from self._ask(task)
         given = state.identified(written)
-        state.replies.append(replace(given, signed=()))
+        self._count(given)
         try:
             reply = state.identified(self._hooked(given))
         except Veto as veto:
@@ -145,14 +167,17 @@ class Loop:
                     raise
 
     def _answer_call(self, asked: ToolCall) -> Iterator[Step]:
-        call, done = asked, False
+        call, done = self.state.delegated or asked, False
         try:
             if self.state.running:  # The process was killed while it ran.
-                raise Mistake(f"The call was interrupted. {_UNSURE}")
-            call = replace(self._hooked(asked), id=asked.id)
-            yield call
-            tool = self._permitted(call)
-            result, done = Result(call, self._call(tool, call)), tool.final
+                raise Mistake(f"The call was interrupted. {UNSURE}")
+            if self.state.delegated:  # It has passed the hooks and the person already.
+                tool = self._tool(call)
+            else:
+                call = replace(self._hooked(asked), id=asked.id)
+                yield call
+                tool = self._permitted(call)
+            result, done = Result(call, (yield from self._use(tool, call))), tool.final
         except (Mistake, Veto) as error:
             result = Result(call, f"{'Not run' if isinstance(error, Veto) else 'Error'}: {error}", True)
         try:
@@ -165,18 +190,24 @@ class Loop:
         self.save()
         yield result
 
-    def _permitted(self, call: ToolCall) -> Tool:
+    def _tool(self, call: ToolCall) -> Tool:
         tool = next((tool for tool in self.tools if tool.name == call.name), None)
         if tool is None:
             names = ", ".join(tool.name for tool in self.tools) or "none"
             raise Mistake(f'There is no tool "{one_line(call.name)}". The tools are: {names}.')
+        return tool
+
+    def _permitted(self, call: ToolCall) -> Tool:
+        tool = self._tool(call)
         if tool.needs_approval:
             tool.check(call.arguments)  # so that nobody is asked about a call that cannot run
             if not (verdict := consult(self.person, call)).passed:
                 raise Veto(f"A person turned this call down. {verdict.feedback}".strip())
         return tool
 
-    def _call(self, tool: Tool, call: ToolCall) -> str:
+    def _use(self, tool: Tool, call: ToolCall) -> Generator[Step, None, str]:
+        """A generator, since a sub-agent takes steps of its own."""
+        yield from ()
         patience = self.model.patience
         patience.check()
         self.state.running = True
@@ -184,25 +215,23 @@ class Loop:
 
         def attempt() -> str:
             try:
-                with patience.alarm():
+                with patience.alarm(), current.serving(self):
                     return tool(call.arguments)
             except Exception as error:
-                if tool.needs_approval and is_passing(error):  # One approval is for one try.
-                    raise Mistake(f"{describe(error).rstrip('.')}. {_UNSURE}") from error
+                if tool.needs_approval and _may_pass(error):  # One approval is for one try.
+                    raise Mistake(f"{describe(error).rstrip('.')}. {UNSURE}") from error
                 raise
 
-        return retrying(
-            lambda outcome: isinstance(outcome, Exception) and is_passing(outcome),
-            retries=_TOOL_RETRIES,
-            first_wait=self.retry_wait,
-            sleep=patience.sleep,
-        )(attempt)
+        return retrying(_may_pass, retries=_TOOL_RETRIES, first_wait=self.retry_wait, sleep=patience.sleep)(
+            attempt
+        )
 
     def _check_answer(self) -> Iterator[Step]:
         grade = None
         if self.verify:
             self.model.patience.check()
-            grade = self.verify(self.state.output, self.state.transcript)
+            with current.serving(self):
+                grade = self.verify(self.state.output, self.state.flattened()[len(self.state.prompts) :])
         if grade:
             try:
                 grade = self._hooked(grade)
@@ -214,18 +243,30 @@ class Loop:
             yield grade
 
     def _abandon_calls(self, error: BaseException | None) -> list[Step]:
-        """Every call gets a result, since providers refuse a history in which one has none."""
+        """Every call gets a result, since providers refuse a history in which one has none.
+
+        Only a call to a sub-agent goes on waiting, so that a resumed run takes that agent up where it was.
+        """
+        state = self.state.innermost
         results: list[Step] = []
-        for call in self.state.waiting:
+        for call in [] if state.delegated else state.waiting:
             cause = describe(error) if error and _reason(error) == "error" else "The call was interrupted"
-            text = f"Error: {cause.rstrip('.')}. {_UNSURE}" if self.state.running else _NOT_RUN
+            text = f"Error: {cause.rstrip('.')}. {UNSURE}" if state.running else _NOT_RUN
             results.append(result := Result(call, text, True))
-            self.state.add_result(result, self.longest_result)
+            state.add_result(result, self.longest_result)
         return results
+
+    def _watched(self, steps: list[Step]) -> list[Step]:
+        """Once a loop has stopped, hooks only watch."""
+        for step in steps:
+            with suppress(Veto):
+                self._hooked(step)
+        return steps
 
     def _hooked(self, step: S) -> S:
         for hook in self.hooks:
-            changed = hook(step)
+            with current.serving(self):
+                changed = hook(step)
             if isinstance(changed, type(step)):
                 step = changed
             elif changed is not None:
@@ -233,8 +274,15 @@ class Loop:
         return step
 
 
+def _may_pass(outcome: object) -> bool:
+    """A call to a model from inside a tool has had retries of its own."""
+    return isinstance(outcome, Exception) and is_passing(outcome) and not isinstance(outcome, ModelError)
+
+
 def _reason(error: BaseException) -> StopReason:
     match error:
+        case TurnLimitError():
+            return "max_turns"
         case Paused():
             return "paused"
         case KeyboardInterrupt():

@@ -2,8 +2,10 @@
 
 import inspect
 import sys
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_args, get_type_hints
@@ -12,24 +14,28 @@ from climber.agent.steps import Hook, Step
 from climber.agent.tools import Tool, describe
 from climber.errors import SetupError
 
-_folders: set[Path] = set()  # of the harnesses that this process has loaded
+# The harnesses that this process has loaded, each with those of its modules that are set aside. The last is
+# the one whose modules can be imported, since another may have modules of the same names.
+_folders: dict[Path, dict[str, ModuleType]] = {}
+_switching = threading.Lock()
 
 
-def load_code(folder: Path, needs_approval: list[str]) -> tuple[list[Tool], list[Hook]]:
+def load_code(folder: Path) -> tuple[list[Tool], list[Hook]]:
     """Runs tools.py and hooks.py. They can import each other, and the modules beside them."""
-    _forget_modules()
-    _folders.add(folder)
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if Path(entry) not in _folders)]
-    tools = _each(
-        folder / "tools.py", lambda name, f: Tool(f, name=name, needs_approval=name in needs_approval)
-    )
-    names = [tool.name for tool in tools]
-    if unknown := [name for name in needs_approval if name not in names]:
-        raise SetupError(
-            f'needs_approval names "{unknown[0]}", which is not in {folder / "tools.py"}. '
-            f"The tools are: {', '.join(names) or 'none'}."
-        )
+    _switch_to(folder, afresh=True)
+    tools = _each(folder / "tools.py", lambda name, function: Tool(function, name=name))
     return tools, _each(folder / "hooks.py", lambda _, function: _hook(function))
+
+
+@contextmanager
+def imports_from(folder: Path) -> Iterator[None]:
+    """For a harness that runs inside another, and may import a module only when it needs it."""
+    before = next(reversed(_folders))
+    _switch_to(folder)
+    try:
+        yield
+    finally:
+        _switch_to(before)
 
 
 def locate(error: BaseException, folder: Path) -> str:
@@ -69,11 +75,16 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def _forget_modules() -> None:
-    """Another harness may have modules of the same names."""
-    for path in (path for folder in _folders for path in folder.glob("*.py")):
-        if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
-            del sys.modules[path.stem]
+def _switch_to(folder: Path, afresh: bool = False) -> None:
+    with _switching:
+        for other, aside in _folders.items():
+            for path in other.glob("*.py"):
+                if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
+                    aside[path.stem] = sys.modules.pop(path.stem)
+        own = _folders.pop(folder, {})
+        sys.modules.update({} if afresh else own)
+        _folders[folder] = {}
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if Path(entry) not in _folders)]
 
 
 def _is_public(name: str, value: Any, module: ModuleType) -> bool:

@@ -1,21 +1,30 @@
 """Feeds a run's recorded model replies to today's tools and hooks, and finds where the two part."""
 
 import os
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from functools import partial
+from itertools import pairwise, zip_longest
+from pathlib import Path
+from typing import Any
 
 from climber.agent import reports
+from climber.agent.assembly import Assembly
+from climber.agent.functions import RULES
 from climber.agent.harness import Harness
-from climber.agent.loop import Loop
-from climber.agent.steps import Grade, Stop
+from climber.agent.nesting import FORM, FormError
+from climber.agent.shapes.tree import proposal_in
+from climber.agent.steps import Grade, Stop, TurnLimitError
+from climber.agent.tools import Mistake
 from climber.config import ModelSettings, Settings
 from climber.domain.messages import to_steps
 from climber.domain.run import Step
-from climber.models import ModelError, Models
-from climber.models.protocol import Reply, ToolCall
-from climber.models.scripted import Scripted
+from climber.domain.speakers import RELAYED
+from climber.models import Model, ModelError, Models
+from climber.models.protocol import Reply, Request, Text, ToolCall
 from climber.util.text import Json
 
 _MODEL = "openai:recorded"  # Nothing connects to its address.
@@ -42,29 +51,59 @@ class Replay:
     outage: str | None  # a passing fault that did
 
 
+class _RecordedModels(Models):
+    """Any model gives the recorded replies in order, and a model-backed function its recorded result."""
+
+    def __init__(self, replies: list[Reply], results: dict[str, str]) -> None:
+        super().__init__(_RECORDED, connect=lambda _: self)
+        self.left, self._results = deque(replies), results
+
+    def get(self, name: str, *, within: Model | None = None, embeds: bool = False, **_: Any) -> Model:
+        if embeds:
+            raise Mistake(_SKIPPED)
+        return super().get(_MODEL, within=within)
+
+    def stream(self, request: Request) -> Generator[Text | Reply, None, None]:
+        if RULES not in request.system:
+            if not self.left:
+                raise TurnLimitError(None)
+            yield self.left.popleft()
+        elif request.messages[0].text in self._results:
+            yield Reply(self._results[request.messages[0].text])
+        else:
+            raise Mistake(_SKIPPED)
+
+
 def replay(harness: Harness, steps: list[Step], replies: list[Reply] | None = None) -> Replay:
     """Tools really run, except those that need approval. `replies` are those from before any hook."""
     replies = replies or _replies(steps)
-    provider = Scripted(replies)
-    model = Models(_RECORDED, connect=lambda _: provider).get(_MODEL)
+    models = _RecordedModels(replies, _results(steps))
     task = next((step.output for step in steps if step.kind == "user" and step.output), "")
-    grades = (step for step in steps if step.kind == "grade" and step.parent is not None)
+    grades = deque(
+        step for step in steps if step.kind == "grade" and step.parent is not None and step.name != FORM
+    )
 
-    def verify(output: str, messages: list[Json]) -> Grade | None:
+    def verify(agent: Harness, output: str, messages: list[Json]) -> Grade | None:
         """Graders are not run, since one may be a model. A recording that goes on was sent back."""
-        is_last, step = loop.turns == len(replies), next(grades, None)
-        if step is None:
-            return None if is_last else Grade(False)
+        if agent is not harness and not (grades and grades[0].agent and grades[0].input == output):
+            return None
+        may_pass = agent is not harness or not models.left
+        if not grades:
+            return None if may_pass else Grade(False)
+        step = grades.popleft()
         verdict, _, feedback = (step.output or "").partition(" ")
-        return Grade(is_last and verdict == "Passed.", feedback, grader=step.name or "grader")
+        return Grade(may_pass and verdict == "Passed.", feedback, grader=step.name or "grader")
 
-    loop = Loop(model, harness.system, harness.tools, harness.hooks, len(replies), verify, len(replies))
-    loop.person = lambda _: Grade(False, _SKIPPED)
+    assembly = Assembly(
+        harness, Path.cwd(), lambda agent: partial(verify, agent), lambda _: Grade(False, _SKIPPED)
+    )
+    loop = assembly.loop(models.get(_MODEL))
+    loop.max_turns, loop.attempts = sys.maxsize, len(replies)
     os.environ["CLIMBER_REPLAY"] = "1"
     try:
         *_, stop = loop.run(task)
         # A run that was cut off may have been resumed.
-        while isinstance(stop, Stop) and isinstance(stop.error, ModelError) and loop.turns < len(replies):
+        while isinstance(stop, Stop) and isinstance(stop.error, ModelError | FormError) and models.left:
             before = loop.turns
             *_, stop = loop.run(task)
             if loop.turns == before:
@@ -74,8 +113,12 @@ def replay(harness: Harness, steps: list[Step], replies: list[Reply] | None = No
     assert isinstance(stop, Stop)
     if isinstance(stop.error, KeyboardInterrupt):
         raise stop.error
-    replayed = to_steps(loop.state.transcript)
-    error = None if isinstance(stop.error, ModelError) else reports.explain(stop.error, harness.folder)
+    replayed = to_steps(loop.state.flattened())
+    error = (
+        None
+        if isinstance(stop.error, ModelError | FormError)
+        else reports.explain(stop.error, harness.folder)
+    )
     return Replay(
         stop.turns,
         sum(step.kind == "tool" for step in replayed),
@@ -87,18 +130,42 @@ def replay(harness: Harness, steps: list[Step], replies: list[Reply] | None = No
 
 
 def _replies(steps: list[Step]) -> list[Reply]:
-    turns: list[tuple[str, list[ToolCall]]] = []
+    turns: list[tuple[Step, list[ToolCall]]] = []
     for step in steps:
         if step.kind == "model" or (step.kind == "tool" and not turns):
-            turns.append(((step.kind == "model" and step.output) or "", []))
+            turns.append((step if step.kind == "model" else Step("model"), []))
         if step.kind == "tool":
             turns[-1][1].append(ToolCall(step.call_id or "", step.name or "", step.input or ""))
-    return [Reply(text, tuple(calls)) for text, calls in turns]
+    given = (
+        (step, calls) for step, calls in turns if step.stop_reason != RELAYED and not _is_functions(step)
+    )
+    return [
+        Reply(step.output or "", tuple(calls)) if calls else proposal_in(step.output or "")
+        for step, calls in given
+    ]
+
+
+def _results(steps: list[Step]) -> dict[str, str]:
+    """The last reply to each call of a model-backed function."""
+    results, asked = {}, ""
+    for before, step in pairwise(filter(_is_functions, steps)):
+        if before.kind == "system":
+            asked = step.output or ""
+        elif step.kind == "model":
+            results[asked] = step.output or ""
+    return results
+
+
+def _is_functions(step: Step) -> bool:
+    return (step.agent or "").endswith("()")
 
 
 def _partings(recorded: list[Step], replayed: list[Step], stopped: bool) -> Iterator[Parting]:
     """A hook may add or drop a step, so the two are aligned first."""
-    old, new = ([step for step in steps if step.kind in ("model", "tool")] for steps in (recorded, replayed))
+    old, new = (
+        [step for step in steps if step.kind in ("model", "tool") and not _is_functions(step)]
+        for steps in (recorded, replayed)
+    )
     matcher = SequenceMatcher(None, list(map(_key, old)), list(map(_key, new)), autojunk=False)
     turn = 0
     for _, start, end, new_start, new_end in matcher.get_opcodes():
@@ -107,7 +174,7 @@ def _partings(recorded: list[Step], replayed: list[Step], stopped: bool) -> Iter
         for before, after in zip_longest(old[start:end], new[new_start:new_end]):
             step = after or before
             assert step
-            turn += (before or step).kind == "model"
+            turn += (before or step).kind == "model" and (before or step).stop_reason != RELAYED
             if _shown(before) != _shown(after) and not (after and _was_skipped(after)):
                 tool = step.name if step.kind == "tool" else None
                 yield Parting(turn, tool, step.input if tool else None, _shown(before), _shown(after))

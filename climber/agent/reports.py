@@ -6,8 +6,9 @@ import msgspec
 
 from climber.agent.loop import Loop
 from climber.agent.modules import locate
+from climber.agent.nesting import every_tool
 from climber.agent.steps import Paused, Stop
-from climber.agent.tools import is_passing
+from climber.agent.tools import Tool, is_passing
 from climber.errors import ClimberError
 from climber.models import ModelError, Spend
 from climber.models.faults import is_denial
@@ -16,11 +17,14 @@ from climber.util.text import Json, storable
 
 
 def report(loop: Loop, stop: Stop, spent: Spend) -> dict[str, Json]:
-    tools = [{"type": "function", "function": msgspec.structs.asdict(tool.spec)} for tool in loop.tools]
+    known: dict[str, Tool] = {}
+    for tool in every_tool(loop.tools):
+        known.setdefault(tool.name, tool)
+    tools = [{"type": "function", "function": msgspec.structs.asdict(tool.spec)} for tool in known.values()]
     return {
         "output": stop.output,
         "stop_reason": stop.reason,
-        "messages": [{"role": "system", "content": loop.system}, *loop.state.transcript],
+        "messages": [{"role": "system", "content": loop.system}, *loop.state.flattened()],
         "tools": tools,
         "usage": {"input_tokens": spent.input_tokens, "output_tokens": spent.output_tokens},
         "cost_usd": spent.usd or None,

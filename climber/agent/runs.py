@@ -36,6 +36,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     changes: dict[str, Json] = {}  # to harness.toml's settings
     started_at: datetime
     system: str | None = None  # as it was at the start, so that a longer trace is known as the same run
+    shape: str = "react"  # as it was at the start, since one shape cannot take up what another has done
     spent: Spend = msgspec.field(default_factory=Spend)
     call: ToolCall | None = None  # the one that waits for approval
     summary: dict[str, Json] | None = None  # of its latest stop
@@ -45,7 +46,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     def question(self) -> ToolCall | Reply | None:
         """What it has paused to ask."""
         is_paused = self.summary and self.summary["stop_reason"] == "paused"
-        return (self.call or Reply(self.state.output)) if is_paused else None
+        return (self.call or Reply(self.state.innermost.output)) if is_paused else None
 
 
 def new_id() -> str:
@@ -92,7 +93,11 @@ class HarnessRun:
 
     def __init__(self, config: Config, path: Path, saved: Checkpoint) -> None:
         self._config, self._path, self.saved = config, path, saved
-        self.harness = Harness(saved.harness, **saved.changes)
+        pinned = {"shape": saved.shape} if saved.state.transcript else {}
+        self.harness = Harness(saved.harness, **pinned | saved.changes)
+        if pinned and self.harness.settings.shape != saved.shape:
+            raise SetupError(f"Run {saved.id} has the shape {saved.shape}, and keeps it. Leave out --shape.")
+        saved.shape = self.harness.settings.shape
         if not Path(saved.workspace).is_dir():
             raise SetupError(f"{saved.workspace}, where the run's tools work, is not a folder. Create it.")
 

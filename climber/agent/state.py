@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from climber.agent.steps import Grade, Result
+from climber.domain.speakers import AGENT_PATH
 from climber.models.protocol import Message, Reply, ToolCall
 from climber.models.sizes import clip
 from climber.util.text import Json, storable
@@ -18,7 +19,7 @@ LONGEST_RESULT = 16_000  # bytes
 class LoopState(msgspec.Struct):
     messages: list[Message] = []  # what the model is shown, cut to fit
     transcript: list[Json] = []  # the whole conversation, in OpenAI chat form
-    replies: list[Reply] = []  # as the model gave them, before any hook
+    replies: list[Reply] = []  # as the model gave them, before any hook; those of inner loops too
     output: str = ""
     waiting: list[ToolCall] = []  # calls that have no result yet
     running: bool = False  # the first of those has been started
@@ -26,12 +27,37 @@ class LoopState(msgspec.Struct):
     grade: Grade | None = None  # of the latest answer
     failures: int = 0
     finished: bool = False
+    delegated: ToolCall | None = None  # the first waiting call, as the hooks left it, once a sub-agent has it
+    inner: dict[str, "LoopState"] = {}  # of the loops that this one has started, in order
+    function_turns: int = 0  # replies to model-backed functions, which are not among `replies`
+    answers: dict[str, str] = {}  # those functions' results, by all that decides them
+    # Of an inner loop:
+    agent: str = ""
+    prompts: list[str] = []  # the parts of its system prompt, its own last
+    at: int = 0  # how long the outer loop's transcript was when it started
+
+    @property
+    def innermost(self) -> "LoopState":
+        """That of the loop which is at work."""
+        busy = [each for each in self.inner.values() if each.at == len(self.transcript) and not each.finished]
+        return busy[-1].innermost if busy else self
+
+    def flattened(self, path: tuple[str, ...] = ()) -> list[Json]:
+        """The transcript, with those of inner loops where they took place."""
+        mark = {AGENT_PATH: list(path)} if path else {}
+        messages = [{"role": "system", "content": prompt, **mark} for prompt in self.prompts]
+        shown = 0
+        for inner in self.inner.values():
+            messages += [message | mark for message in self.transcript[shown : inner.at]]
+            messages += inner.flattened((*path, inner.agent))
+            shown = inner.at
+        return messages + [message | mark for message in self.transcript[shown:]]
 
     def tell(self, text: str) -> None:
         self.messages.append(Message("user", storable(text)))
         self.transcript.append({"role": "user", "content": storable(text)})
 
-    def add_reply(self, reply: Reply) -> None:
+    def add_reply(self, reply: Reply, **marks: Json) -> None:
         # Providers refuse a history that holds a name which no tool could have.
         calls = tuple(
             replace(c, name=re.sub(r"[^A-Za-z0-9_-]", "_", c.name)[:64] or "_") for c in reply.calls
@@ -42,7 +68,7 @@ class LoopState(msgspec.Struct):
             for call in reply.calls
         ]
         extra = {"tool_calls": written} if written else {}
-        self.transcript.append({"role": "assistant", "content": reply.text, **extra})
+        self.transcript.append({"role": "assistant", "content": reply.text, **extra, **marks})
         self.output, self.waiting = reply.text, list(reply.calls)
         self.unchecked = not reply.calls and reply.ending == "done"
 
@@ -52,7 +78,7 @@ class LoopState(msgspec.Struct):
         text = clip(result.text, LONGEST_RESULT)
         extra = {"is_error": True} if failed else {}
         self.transcript.append({"role": "tool", "tool_call_id": call_id, "content": text, **extra})
-        self.waiting, self.running = self.waiting[1:], False
+        self.waiting, self.running, self.delegated = self.waiting[1:], False, None
 
     def add_grade(self, grade: Grade | None, attempts: int) -> None:
         self.grade, self.unchecked = grade, False

@@ -67,6 +67,14 @@ class Paused(Exception):
         self.question = question
 
 
+class TurnLimitError(Exception):
+    """A loop has had its `max_turns`. Those of its inner loops count."""
+
+    def __init__(self, loop: object) -> None:
+        super().__init__("The run has had all of its turns.")
+        self.loop = loop
+
+
 def consult(person: Person | None, question: ToolCall | Reply) -> Grade:
     verdict = person(question) if person else None
     if verdict is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextvars
 import inspect
 import json
 import re
@@ -37,7 +38,7 @@ class Mistake(Exception):
 
 
 class Tool:
-    """A `final` tool ends the run when it succeeds."""
+    """A `final` tool ends the run when it succeeds. A `read_only` one changes nothing by being called."""
 
     def __init__(
         self,
@@ -46,9 +47,10 @@ class Tool:
         name: str | None = None,
         needs_approval: bool = False,
         final: bool = False,
+        read_only: bool = False,
     ) -> None:
         self.name, self._function = name or function.__name__, function
-        self.needs_approval, self.final = needs_approval, final
+        self.needs_approval, self.final, self.read_only = needs_approval, final, read_only
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ValueError("providers take only names of up to 64 ASCII letters, digits and underscores")
         hints, given = get_type_hints(function, include_extras=True), inspect.signature(function).parameters
@@ -88,7 +90,7 @@ class Tool:
         try:
             result = self._function(*placed, **named)
             if inspect.iscoroutine(result):
-                result = _runner(threading.get_ident()).run(result)
+                result = _runner(threading.get_ident()).run(result, context=contextvars.copy_context())
         except _MENDABLE as error:
             if is_passing(error):
                 raise

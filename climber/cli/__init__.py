@@ -38,6 +38,7 @@ _COMMANDS = {
     "sync": ("upkeep", "Exchange nights and decisions with the git remote."),
     "run": ("run", "Run a harness on a task."),
     "replay": ("run", "Feed a run's recorded replies to the current tools."),
+    "prompts": ("prompts", "Copy a shape's prompts into a harness, to edit them."),
     "sql": ("sql", "Run read-only SQL on the store."),
     "export": ("export", "Write runs as Parquet, CSV or examples to train on."),
     "forget": ("ingest", "Remove runs by age or id."),

@@ -14,6 +14,7 @@ import click
 
 from climber.agent import Harness, runs
 from climber.agent import replay as replaying
+from climber.agent.settings import SHAPES
 from climber.cli.attendant import Attendant
 from climber.cli.output import json_option, note, print_json, say
 from climber.config import Config, load_config
@@ -32,6 +33,7 @@ _PROMPT_CAVEAT = (
 @click.argument("folder", metavar="DIR", required=False)
 @click.argument("task", required=False)
 @click.option("--model", metavar="openai:NAME", help="Or anthropic:NAME.")
+@click.option("--shape", type=click.Choice(SHAPES, case_sensitive=False), help="How the run is organized.")
 @click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Model replies; 30 by default.")
 @click.option("--max-tokens", type=click.IntRange(1), metavar="N", help="Tokens in and out, together.")
 @click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="Needs the model's prices.")
@@ -114,7 +116,7 @@ def replay(name: str, folder: str | None, workspace: str | None, as_json: bool) 
     path, steps = (path, []) if path else _stored_run(config, name)
     saved = runs.load(path) if path else None
     if saved:
-        steps = to_steps(saved.state.transcript)
+        steps = to_steps(saved.state.flattened())
     if not any(step.kind in ("model", "tool") for step in steps):
         raise SetupError(f"Run {one_line(name)} holds no model reply, so there is nothing to replay.")
     named = config.settings.agent and config.settings.agent.harness
@@ -122,7 +124,7 @@ def replay(name: str, folder: str | None, workspace: str | None, as_json: bool) 
     if folder is None:
         raise SetupError("It is not known which harness to replay this run on. Give --harness DIR.")
     with _hosting(config):
-        harness = Harness(folder)
+        harness = Harness(folder, shape=saved and saved.shape)
         note(f"The tools of {harness.folder.name} really run, in {workspace or Path.cwd()}.")
         with chdir(workspace or "."):
             result = replaying.replay(harness, steps, saved.state.replies if saved else None)
@@ -213,7 +215,8 @@ def _partings(result: replaying.Replay) -> Iterator[str]:
     else:
         yield f"No difference in {counted(result.turns, 'turn')} and {counted(result.calls, 'tool call')}."
     if result.skipped:
-        yield f"Not run or compared, since they need approval: {', '.join(dict.fromkeys(result.skipped))}."
+        names = ", ".join(dict.fromkeys(result.skipped))
+        yield f"Not run or compared, since they need approval or a model: {names}."
 
 
 def _storable(value: Json) -> Json:

@@ -1,6 +1,7 @@
 """Settings that the user opens to search: where each is in its file, and how to change only that."""
 
 import json
+import posixpath
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -10,13 +11,14 @@ from pathlib import PurePosixPath
 
 import yaml
 
+from climber.agent.settings import FILE_NAME, RunSettings, validated
 from climber.config import SearchParameter
 from climber.domain.candidate import File
 from climber.errors import SetupError
 from climber.repo import HarnessRepo, Snapshot
-from climber.util.encoding import decode
+from climber.util.encoding import decode, to_text
 from climber.util.globs import matches
-from climber.util.text import Json
+from climber.util.text import Json, as_text
 
 _PARSERS: dict[str, Callable[[str], Json]] = {
     ".toml": tomllib.loads,
@@ -33,6 +35,13 @@ class SearchParameters:
     def __init__(self, harness: HarnessRepo) -> None:
         self._harness = harness
         self.declared = harness.config.settings.search
+        agent = harness.config.settings.agent
+        # Climber's own settings have defaults, so they need not be in their file, nor the file be there.
+        self._own_file = (
+            posixpath.normpath(f"{agent.harness or '.'}/{FILE_NAME}")
+            if agent and agent.harness is not None
+            else None
+        )
         self.current = {name: self._check(name, parameter) for name, parameter in self.declared.items()}
 
     def turned(self, values: Mapping[str, Json]) -> Snapshot:
@@ -40,18 +49,19 @@ class SearchParameters:
         files: dict[str, File | None] = {}
         for name, value in values.items():
             parameter = self.declared[name]
-            file = files.get(parameter.file) or self._harness.read(self._harness.base, parameter.file)
+            file = files.get(parameter.file) or self._read(parameter.file)
             saved = file and decode(file.data)
             assert file and saved
+            key = parameter.key or name
             text = with_value(
-                saved.text,
+                _with_default(saved.text, key) if parameter.file == self._own_file else saved.text,
                 _PARSERS[PurePosixPath(parameter.file).suffix.lower()],
-                parameter.key or name,
+                key,
                 value,
             )
             if text is None:
                 raise SetupError(
-                    f"[search.{name}]: the value of {parameter.key or name} in {parameter.file} cannot be "
+                    f"[search.{name}]: the value of {key} in {parameter.file} cannot be "
                     "changed alone. Write it as a plain value, on the same line as its key."
                 )
             files[parameter.file] = File(saved.encode(text), file.mode)
@@ -60,7 +70,7 @@ class SearchParameters:
     def _check(self, name: str, parameter: SearchParameter) -> Json:
         harness, place, key = self._harness, f"[search.{name}]", parameter.key or name
         file, parse = (
-            harness.read(harness.base, parameter.file),
+            self._read(parameter.file),
             _PARSERS.get(PurePosixPath(parameter.file).suffix.lower()),
         )
         if parse is None:
@@ -74,8 +84,9 @@ class SearchParameters:
                 f"{place}: {parameter.file} is not among the agent's files on {harness.base_branch}. "
                 "Commit it, and see that [harness] include has it and hidden does not."
             )
+        text, is_own = saved.text if (saved := decode(file.data)) else "", parameter.file == self._own_file
         try:
-            holder, last = _place(parse(saved.text if (saved := decode(file.data)) else ""), key)
+            holder, last = _place(parse(_with_default(text, key) if is_own else text), key)
         except (ValueError, yaml.YAMLError) as error:
             raise SetupError(f"{place}: {parameter.file} does not parse: {error}") from error
         except LookupError as error:
@@ -83,8 +94,29 @@ class SearchParameters:
                 f'{place}: {parameter.file} has no "{key}". Give its path in `key`, as "a.b".'
             ) from error
         for value in parameter.choices or parameter.range or []:
-            self.turned({name: value})
+            turned = self.turned({name: value}).replaced[parameter.file]
+            if is_own and turned:
+                validated(parse(to_text(turned.data)), f"{place}: with {as_text(value)}, ")
         return holder[last]
+
+    def _read(self, path: str) -> File | None:
+        file = self._harness.read(self._harness.base, path)
+        is_absent = not (file or (self._harness.config.root / path).exists())
+        return File(b"") if is_absent and path == self._own_file else file
+
+
+def _with_default(text: str, key: str) -> str:
+    """harness.toml, with a line for this setting if it has none. Raises LookupError for an unknown one."""
+    with suppress(LookupError):
+        _place(tomllib.loads(text), key)
+        return text
+    holder, last = _place(RunSettings().model_dump(), key)
+    # TOML has no null, and an empty string is equal to no value that could be searched.
+    value, table = json.dumps("" if holder[last] is None else holder[last]), key.removesuffix(f".{last}")
+    newline = "\r\n" if "\r\n" in text else "\n"
+    if "." in key and (header := re.search(rf"(?m)^[ \t]*\[\s*{re.escape(table)}\s*\][^\r\n]*", text)):
+        return f"{text[: header.end()]}{newline}{last} = {value}{text[header.end() :]}"
+    return f"{key} = {value}{newline}{text}"
 
 
 def with_value(text: str, parse: Callable[[str], Json], key: str, value: Json) -> str | None:

@@ -1,10 +1,12 @@
 import json
+import os
 import sys
 import textwrap
 
 import pytest
 from click.testing import CliRunner
 
+from climber.agent import Harness, Result
 from climber.cli import main
 from tests.model_server import ModelServer
 
@@ -37,6 +39,9 @@ def _own_imports(monkeypatch):
 def server(monkeypatch):
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    # Each run makes a new client, and reading the machine's certificates would take most of its time.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", os.devnull)
     with ModelServer() as server:
         for name, value in server.variables.items():
             monkeypatch.setenv(name, value)
@@ -56,10 +61,20 @@ class Desk:
 
     def write(self, files):
         for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(textwrap.dedent(text))
 
     def configure(self, toml):
         self.write({"harness.toml": f'model = "openai:m"\n{toml}\n'})
+
+    def steps(self, task="Where is A1?", **options):
+        """Those of a run from Python."""
+        return list(Harness(self.folder).loop(**options).run(task))
+
+    def results(self, task="Where is A1?", **options):
+        *steps, stop = self.steps(task, **options)
+        assert stop.reason == "done", stop.error
+        return [step.text for step in steps if isinstance(step, Result)]
 
     def calls(self):
         log = self.root / "calls.log"

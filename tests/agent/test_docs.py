@@ -1,4 +1,4 @@
-"""Runs the examples in docs/harness.md."""
+"""Runs the examples in the pages on harnesses."""
 
 import re
 import tomllib
@@ -7,13 +7,15 @@ from pathlib import Path
 import climber.agent
 from climber.agent.settings import RunSettings
 from climber.config import Settings
-from tests.model_server import Say, call
+from tests.model_server import Say, call, say_json
 
-PAGE = (Path(__file__).parents[2] / "docs/harness.md").read_text()
+PAGE, SHAPES, PARTS = (
+    (Path(__file__).parents[2] / f"docs/{name}.md").read_text() for name in ("harness", "shapes", "parts")
+)
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+def blocks(language, page=PAGE):
+    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
 def test_the_python_examples_run(desk, server, capsys):
@@ -39,3 +41,17 @@ def test_the_settings_are_valid_and_every_public_name_is_there():
     assert Settings.model_validate(project).agent.harness == "harness"
     names = [*climber.agent.__all__, *RunSettings.model_fields]
     assert [name for name in names if not re.search(rf"\b{name}\b", PAGE)] == []
+
+
+def test_the_shapes_and_parts_load_as_written(desk, server):
+    desk.cli("init", "--harness")
+    desk.folder = desk.root / "harness"
+    for block in blocks("toml", SHAPES + PARTS):
+        if block.startswith("# harness.toml"):
+            desk.configure(block)
+            if "shape" in block:
+                desk.cli("prompts", "harness")
+            climber.agent.Harness(desk.folder)
+    desk.write({"tools.py": blocks("python", PARTS)[0]})
+    server.script = [call("mood", message="Grr"), say_json(result="angry"), "Oh."]
+    assert desk.results() == ["angry"]
