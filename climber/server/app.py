@@ -14,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from climber.errors import ClimberError
-from climber.server import browsing, case_making, deciding, labelling, reviewing
+from climber.server import browsing, case_making, clusters, deciding, labelling, reviewing
 from climber.server.events.page import events
 from climber.server.guard import Guard, bearer, is_same, read_body
 from climber.server.rendering import asset, asset_names, render
@@ -43,11 +43,11 @@ _PAGES: list[tuple[str, str, View]] = [
     ("GET", "/candidates/{id}/revision", deciding.revision),
     ("POST", "/concerns/{id}/dismiss", deciding.dismiss),
     ("GET", "/history", reviewing.history),
-    ("GET", "/clusters", browsing.clusters),
-    ("POST", "/analyze", browsing.analyze),
-    ("GET", "/clusters/{id}", browsing.cluster),
-    ("POST", "/clusters/{id}/mute", browsing.mute),
-    ("POST", "/clusters/{id}/unmute", browsing.unmute),
+    ("GET", "/clusters", clusters.clusters),
+    ("POST", "/analyze", clusters.analyze),
+    ("GET", "/clusters/{id}", clusters.cluster),
+    ("POST", "/clusters/{id}/mute", clusters.mute),
+    ("POST", "/clusters/{id}/unmute", clusters.unmute),
     ("GET", "/runs", browsing.runs),
     ("GET", "/runs/{id}", browsing.run),
     ("GET", "/runs/{id}/steps/{position}", browsing.step),

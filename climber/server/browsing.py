@@ -1,92 +1,70 @@
-"""The pages of clusters, runs and events. They need no repository."""
-
-from urllib.parse import quote
+"""The pages of runs. They need no repository."""
 
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
 
-from climber import analysis
 from climber.domain.run import Run
-from climber.server import labelling, transcripts
-from climber.server.site import Visit, go_to
-from climber.store import Connection, pages
-from climber.store import clusters as stored
-from climber.store.curation import load_merges
+from climber.errors import SetupError
+from climber.server import labelling
+from climber.server.outlines import outline
+from climber.server.site import Visit
+from climber.server.titles import add_titles
+from climber.server.transcripts import TranscriptView
+from climber.store import Connection, pages, run_search
+from climber.store.clusters import load_findings
 from climber.store.holdout import outside_holdout
+from climber.store.run_search import RunFilter
 from climber.store.runs import load_runs
-from climber.util.text import one_line, storable
+from climber.util.phrases import phrase_pattern
+from climber.util.text import one_line
 
-
-def clusters(visit: Visit) -> Response:
-    page = visit.number("page")
-    with visit.store.read() as connection:
-        found = pages.list_clusters(connection)
-        shown = found[(page - 1) * pages.PAGE :][: pages.PAGE]
-        days = pages.count_days(connection, [cluster["id"] for cluster in shown])
-        outcomes, unread = stored.count_outcomes(connection), pages.count_unanalyzed(connection)
-    return visit.page(
-        "clusters.html",
-        clusters=shown,
-        total=len(found),
-        page=page,
-        days=days,
-        outcomes=outcomes,
-        unread=unread,
-    )
-
-
-def cluster(visit: Visit) -> Response:
-    page = visit.number("page")
-    with visit.store.read() as connection:
-        if merged_into := load_merges(connection).get(visit.path["id"]):
-            return visit.go_to(f"/clusters/{quote(merged_into)}")
-        found = _cluster(connection, visit.path["id"])
-        curating = labelling.cluster_context(visit, connection, found)
-        total, rows = pages.find_runs(connection, {"cluster": found["id"]}, page)
-        [days] = pages.count_days(connection, [found["id"]]).values()
-        edits = pages.edits_for(connection, found["id"])
-    return visit.page(
-        "cluster.html", cluster=found, runs=rows, total=total, page=page, days=days, edits=edits, **curating
-    )
-
-
-def analyze(visit: Visit) -> Response:
-    analysis.analyze(visit.config, visit.store)
-    return go_to("/clusters")
-
-
-def mute(visit: Visit) -> Response:
-    if not (reason := visit.form.get("reason", "").strip()):
-        raise HTTPException(400, "Nothing was changed. Say why this cluster should get no edits.")
-    return _set_muted(visit, storable(reason))
-
-
-def unmute(visit: Visit) -> Response:
-    return _set_muted(visit, None)
+_ERRORS = 15  # that the filter offers
 
 
 def runs(visit: Visit) -> Response:
-    page = visit.number("page")
+    scope, wanted = visit.scope, read_filter(visit)
     with visit.store.read() as connection:
-        total, rows = pages.find_runs(connection, visit.query, page)
-        counts = pages.count_runs(connection)
-    return visit.page("runs.html", runs=rows, total=total, page=page, counts=counts)
+        listing = list_runs(visit, connection, wanted)
+        choices = {
+            "tools": run_search.list_tools(connection, scope),
+            "errors": run_search.common_errors(connection, scope, _ERRORS),
+            "clusters": pages.cluster_titles(connection, scope),
+        }
+        counts = pages.count_runs(connection) | {"undated": run_search.count_undated(connection, scope)}
+    return visit.page("runs.html", 200, counts=counts, **listing, **choices)
+
+
+def read_filter(visit: Visit) -> RunFilter:
+    query = visit.query
+    given = {name: query.get(name, "").strip() or None for name in ("outcome", "origin", "error", "cluster")}
+    try:
+        return RunFilter(
+            visit.scope, query.get("q"), tool=query.get("tool"), sort=query.get("sort", "newest"), **given
+        )
+    except SetupError as error:
+        raise HTTPException(400, str(error)) from error
+
+
+def list_runs(visit: Visit, connection: Connection, wanted: RunFilter) -> dict[str, object]:
+    """What the table of runs needs."""
+    page = visit.number("page")
+    total, run_ids = run_search.find_runs(connection, wanted, pages.PAGE, (page - 1) * pages.PAGE)
+    rows = run_search.describe_runs(connection, run_ids, wanted)
+    add_titles(rows)
+    return {"runs": rows, "total": total, "page": page}
 
 
 def run(visit: Visit) -> Response:
+    page, text = visit.number("page"), (read_filter(visit).text or "").strip()
     with visit.store.read() as connection:
         found = _run(connection, visit.path["id"])
-        findings = stored.load_findings(connection, [found.run_id])
-        its_cluster = pages.cluster_of(connection, found.run_id)
-        label = labelling.run_context(visit, connection, found.run_id)
-    page = visit.number("page")
-    return visit.page(
-        "run.html",
-        transcript=transcripts.TranscriptView(found, findings),
-        cluster=its_cluster,
-        page=page,
-        **label,
-    )
+        findings = load_findings(connection, [found.run_id])
+        [row] = run_search.describe_runs(connection, [found.run_id], RunFilter())
+        given = {"cluster": pages.cluster_of(connection, found.run_id), "summary": row, "page": page}
+        given |= labelling.run_context(visit, connection, found.run_id)
+    transcript = TranscriptView(found, findings, pattern := phrase_pattern(text) if text else None)
+    given |= {"transcript": transcript, "outline": outline(transcript, page), "pattern": pattern}
+    return visit.page("run.html", 200, **given)
 
 
 def step(visit: Visit) -> Response:
@@ -98,21 +76,6 @@ def step(visit: Visit) -> Response:
     if (found := steps.get(visit.path["position"])) is None:
         raise HTTPException(404, "This run has no such step.")
     return PlainTextResponse("\n\n".join(filter(None, [found.input, found.output])))
-
-
-def _set_muted(visit: Visit, reason: str | None) -> Response:
-    with visit.store.read() as connection:
-        cluster_id = _cluster(connection, visit.path["id"])["id"]
-    with visit.store.write() as connection:
-        stored.mute(connection, cluster_id, reason)
-    return go_to(f"/clusters/{quote(cluster_id)}")
-
-
-def _cluster(connection: Connection, cluster_id: str) -> pages.PageRow:
-    for found in pages.list_clusters(connection):
-        if found["id"] == cluster_id:
-            return found
-    raise HTTPException(404, f'No cluster with the id "{one_line(cluster_id)}" has any runs.')
 
 
 def _run(connection: Connection, run_id: str) -> Run:

@@ -6,22 +6,16 @@ from urllib.parse import urlencode
 from starlette.exceptions import HTTPException
 
 from climber.errors import SetupError
-from climber.store.scope import Scope
-from climber.util.times import parse_end, parse_moment
+from climber.store.scope import Scope, parse_scope
 
 CHOICES = ("agent", "since", "until")
-NO_NAME = "(no name)"  # in an address, where an empty value means that nothing was chosen
 PERIODS = {"24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days", "90d": "Last 90 days"}
 
 
 def read_scope(query: Mapping[str, str]) -> Scope:
     agent, since, until = (query.get(name) for name in CHOICES)
     try:
-        return Scope(
-            "" if agent == NO_NAME else agent,
-            parse_moment("In the address, since", since) if since else None,
-            parse_end("In the address, until", until) if until else None,
-        )
+        return parse_scope(agent, since, until, "In the address, ")
     except SetupError as error:
         raise HTTPException(400, str(error)) from error
 

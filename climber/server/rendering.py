@@ -10,10 +10,13 @@ from markupsafe import Markup
 
 from climber.domain.candidate import LIVE, VETOED
 from climber.review import prose
-from climber.server import choosing, transcripts
+from climber.server import choosing, readable, transcripts
 from climber.server.scales import scale
 from climber.store import pages
+from climber.store.scope import ALL_RUNS
+from climber.util.phrases import LONGEST, Snippet, snippet
 from climber.util.text import as_text, counted, digest, one_line, printable
+from climber.util.tracebacks import last_line
 
 
 def render(template: str, **given: object) -> str:
@@ -59,6 +62,20 @@ def _changed(context: Context, address: str, **changes: object) -> str:
     return choosing.with_choice(address, {}, **{**context["query"], "page": None, **changes})
 
 
+@pass_context
+def _marked(context: Context, text: str) -> Markup:
+    """With each match of the page's `pattern` marked."""
+    pattern = context.get("pattern")
+    parts = re.split(f"({pattern.removeprefix('(?i)')})", text, flags=re.IGNORECASE) if pattern else [text]
+    shown = (Markup("<mark>{}</mark>" if at % 2 else "{}").format(printable(p)) for at, p in enumerate(parts))
+    return Markup().join(shown)
+
+
+@pass_context
+def _first_match(context: Context, text: str) -> Snippet | None:
+    return snippet(text, pattern) if (pattern := context.get("pattern")) else None
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("climber.server"),
     autoescape=True,
@@ -76,11 +93,17 @@ _TEMPLATES.filters |= {
     "unprefixed": _unprefixed,
     "when": _when,
     "scoped": _scoped,
+    "marked": _marked,
+    "first_match": _first_match,
+    "as_lines": readable.as_lines,
+    "as_is": lambda values: {value: value for value in values},
     "changed": _changed,
     "number": "{:,}".format,
     "percent": "{:.1%}".format,
     "words": lambda name: name.replace("_", " "),
 }
 _TEMPLATES.globals |= {"prose": prose, "scale": scale, "ROWS": pages.PAGE, "STEPS": transcripts.STEPS}
-_TEMPLATES.globals |= {"LIVE": LIVE, "VETOED": VETOED, "NO_NAME": choosing.NO_NAME}
+_TEMPLATES.globals |= {"LIVE": LIVE, "VETOED": VETOED, "ALL_RUNS": ALL_RUNS, "LONGEST": LONGEST}
+_TEMPLATES.globals |= {"readable": readable, "last_line": last_line, "nested": transcripts.nested}
+_TEMPLATES.tests |= {"day": re.compile(r"\d{4}-\d\d-\d\d").fullmatch, "measured": transcripts.is_measured}
 _TEMPLATES.globals |= {"PERIODS": choosing.PERIODS, "describe_period": choosing.describe_period}

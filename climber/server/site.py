@@ -15,7 +15,8 @@ from climber.config import Config, load_config
 from climber.ingest.files import stamp
 from climber.server import choosing
 from climber.server.rendering import render
-from climber.store import Store, pages
+from climber.store import Store
+from climber.store.agent_names import count_by_agent
 from climber.store.cases import sync_cases
 from climber.store.scope import Scope
 
@@ -69,7 +70,7 @@ class Visit:
         shared = {"token": self.token, "query": self.query, "form": self.form, "config": self.config}
         shared["has_old_token"] = self.has_old_token
         with self.store.read() as connection:
-            chooser = {"scope": self.scope, "agents": pages.count_by_agent(connection), "here": self.here}
+            chooser = {"scope": self.scope, "agents": count_by_agent(connection), "here": self.here}
         return HTMLResponse(render(template, **shared | chooser | given), status)
 
     def go_to(self, address: str) -> RedirectResponse:

@@ -13,6 +13,7 @@ from climber.store.scope import ALL_RUNS, Scope
 from climber.util.phrases import LONGEST, Snippet, phrase_pattern, snippet
 from climber.util.text import listed as in_words
 from climber.util.text import one_line, storable
+from climber.util.tracebacks import TRACEBACK, last_line
 
 OUTCOMES = get_args(Outcome)
 ANY_ERROR, NO_ERROR = "any", "none"
@@ -147,9 +148,20 @@ def describe_runs(connection: Connection, run_ids: Sequence[str], wanted: RunFil
         answer = row.pop("answer")
         if row["cluster_id"] and row["position"] is None:  # It is then the answer that failed.
             row["position"] = answer
+    put_raised_first(connection, list(rows.values()))
     for run_id, match in _explain(connection, rows, wanted).items():
         rows[run_id]["match"] = match
     return [rows[run_id] for run_id in run_ids]
+
+
+def put_raised_first(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    """Where a row's `detail` only quotes the start of a traceback, replaces it with the last line."""
+    quoting = {(row["run_id"], row["position"]): row for row in rows if row["detail"]}
+    query = f"SELECT run_id, position, output FROM {rows_of('steps')} AND is_error AND contains(output, ?)"
+    values = [listed(run_id for run_id, _ in quoting), TRACEBACK]
+    for run_id, position, output in connection.execute(query, values).fetchall() if quoting else ():
+        if (row := quoting.get((run_id, position))) and output.startswith(row["detail"]):
+            row["detail"] = last_line(output) or row["detail"]
 
 
 def _conditions(wanted: RunFilter) -> tuple[str, dict[str, object]]:

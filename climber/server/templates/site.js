@@ -14,3 +14,65 @@ document.addEventListener("keydown", (event) => {
     menu.querySelector("summary").focus();
   }
 });
+
+if (matchMedia("(max-width: 900px)").matches) {
+  for (const details of document.querySelectorAll("[data-fold-if-narrow]")) details.open = false;
+}
+
+// A link to a step unfolds it, and the keyboard goes on from there.
+const reveal = () => {
+  const step = /^#step-\d+$/.test(location.hash) && document.querySelector(location.hash);
+  if (!step) return;
+  for (let around = step; around; around = around.parentElement.closest("details")) around.open = true;
+  step.querySelector(".fold")?.setAttribute("open", "");
+  step.tabIndex = -1;
+  step.focus({ preventScroll: true });
+  step.scrollIntoView();
+};
+addEventListener("hashchange", reveal);
+reveal();
+
+// "Next error" and "Next match" go on from the step that was last gone to, or else from the first in view.
+for (const link of document.querySelectorAll("[data-steps]")) {
+  link.addEventListener("click", () => {
+    const positions = link.dataset.steps.split(" ").map(Number);
+    const isInView = (step) => step.getBoundingClientRect().bottom > 0 && step.getBoundingClientRect().top < innerHeight;
+    const steps = [...document.querySelectorAll(".step[id]")];
+    const current = steps.find((step) => `#${step.id}` === location.hash && isInView(step));
+    const from = Number((current ?? steps.find(isInView) ?? steps[0])?.id.slice(5) ?? 0) + (current ? 1 : 0);
+    const next = positions.find((position) => position >= from) ?? positions[0];
+    const address = new URL(location);
+    if (!document.getElementById(`step-${next}`)) {
+      address.searchParams.set("page", Math.floor(next / link.dataset.pageSize) + 1);
+    }
+    address.hash = `step-${next}`;
+    link.href = address;
+  });
+}
+
+document.querySelector("[data-expand]")?.addEventListener("click", (event) => {
+  event.preventDefault();
+  const link = event.currentTarget;
+  const opens = link.dataset.expand === "true";
+  for (const details of document.querySelectorAll(".transcript :is(.fold, .long)")) details.open = opens;
+  link.dataset.expand = !opens;
+  link.textContent = opens ? "Collapse all" : "Expand all";
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
+  const controls = [...document.querySelectorAll(":is(.toolbar, .finder) [aria-keyshortcuts]")];
+  const control = controls.find((each) => each.getAttribute("aria-keyshortcuts") === event.key);
+  if (!control) return;
+  event.preventDefault();
+  if (control.matches("input")) control.focus();
+  else control.click();
+});
+
+// A form leaves its empty fields out of the address.
+for (const form of document.querySelectorAll(".finder, .menu form")) {
+  form.addEventListener("formdata", ({ formData }) => {
+    for (const [name, value] of Object.entries(Object.fromEntries([...formData].filter(([, v]) => v)))) formData.set(name, value);
+    for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  });
+}
