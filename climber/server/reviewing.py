@@ -18,6 +18,8 @@ from climber.server.transcripts import compare
 from climber.store import pages
 from climber.store.journal import is_busy
 from climber.store.nights import load_candidates, load_decisions, load_nights
+from climber.store.run_search import RunFilter, count_runs
+from climber.store.scope import ALL_RUNS
 from climber.util.text import one_line
 
 _OF_CANDIDATES = ("review", "stale", "not_evaluated")
@@ -27,6 +29,8 @@ _CARDS = 10  # that say what their candidate changes. Each asks git for a diff.
 def queue(visit: Visit) -> Response:
     with visit.store.read() as connection:
         counts = pages.count_runs(connection)
+        if visit.scope != ALL_RUNS:
+            counts = count_runs(connection, RunFilter(visit.scope))
     with ExitStack() as stack:
         try:
             review = stack.enter_context(open_review(visit.config))

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import pytest
 
@@ -77,16 +78,21 @@ def test_from_traces_to_the_failing_step(tmp_path, site):
     [address] = (link for link in clusters.links if link.startswith("/clusters/"))
     cluster = site.get(address)
     assert "2026-03-02: 0 of 40 runs" in cluster.text and "2026-03-03: 30 of 40 runs" in cluster.text
-    assert [link for link in cluster.links if link.startswith("/runs/")] == [
-        runs[f"t{n}"] for n in range(119, 89, -1)
+    assert [link for link in cluster.links if link.startswith("/runs/")][-30:] == [
+        runs[f"t{n}"] + "#step-2" for n in range(119, 89, -1)
     ]
+    assert "100.0% 30 of 30" in cluster.text and "0.0% 0 of 90" in cluster.text
+    failed, passed = cluster.text.partition("In this cluster")[2].split("Whole run")[1:]
+    assert "failing step" in failed and "database is locked" in failed and "Found." in passed
     assert 'class="step tool failing" id="step-2"' in site.get(runs["t119"]).html
     assert "failing" not in site.get(runs["t0"]).html
 
     assert site.submit(cluster, "/mute", reason=" ").status == 400
     site.submit(cluster, "/mute", reason="The database team knows")
     assert "Muted: The database team knows" in site.get(address).text
+    assert address in site.get("/clusters?state=muted").links
     site.submit(site.get(address), "unmute")
+    assert "No cluster matches" in site.get("/clusters?state=muted").text
     assert "Muted:" not in site.get(address).text
 
     def listed(query):
@@ -96,6 +102,8 @@ def test_from_traces_to_the_failing_step(tmp_path, site):
         runs[f"t{n}"] for n in range(119, -1, -1)
     ]
     assert listed("q=ORDER+77%3F") == listed("q=t77") == [runs["t77"]]
+    past = site.get("/runs?page=99")
+    assert "There is no page 99" in past.text and "Page 99" not in past.text and "?page=3" in past.links
     assert len(listed("outcome=fail&origin=ingest")) == 30
     assert listed("q=%25") == listed("outcome=%27+OR+true") == []
 
@@ -111,9 +119,12 @@ def test_trace_text_stays_text(tmp_path, site):
         f"/clusters/{cluster['id']}",
         runs["t0"],
         "/runs?q=%22%3E%3Cscript%3E",
+        "/runs?q=%3Cscript%3E&error=%3Cimg",
+        f"{runs['t0']}?q=script%3Ealert",
+        "/runs?" + urlencode(dict.fromkeys(["agent", "tool", "cluster"], MARKUP)),
     ):
         page = site.get(address)
-        assert page.status == 200 and "&lt;script&gt;" in page.html
+        assert page.status == 200 and "&lt;" in page.html
         assert "img" not in page.tags and "<script>" not in page.html
         assert not {"\x1b", "\u202e"} & set(page.html)
     assert "{{ 7 * 7 }}\\x1b[2J\\u202e" in site.get(runs["t0"]).text
