@@ -41,6 +41,7 @@ class FailureClusters:
         self._runner, self._reader, self._store, self._analyze = runner, reader, store, analyze
         self._stored: dict[str, Cluster] = {}  # by run
         self._not_editable: set[str] = set()  # runs that the judge blames on neither prompt nor tool
+        self._ids: dict[str, str] = {}  # of clusters that are not stored, until the next analysis
         self._agent: str | None = None
         self._rules: list[Rule] = []
         self._suspected_at = self._analyzed_at = 0  # results
@@ -90,6 +91,7 @@ class FailureClusters:
     def _read_analysis(self) -> None:
         state = self._runner.state
         self.all, self._analyzed_at = self._analyze(), state.results.size
+        self._ids.clear()
         clusters = {cluster.id: cluster for cluster in self.all if _is_cause(cluster)}
         failed = [result.run_id for result in state.results if result.failed]
         with self._store.read() as connection:
@@ -121,9 +123,11 @@ class FailureClusters:
     def _with_lasting_ids(self, lone: Mapping[str, Cluster]) -> dict[str, Cluster]:
         """Clusters that are not stored get the ids that they would have, and all their runs' signatures."""
         ids = {cluster.id: cluster.id for cluster in lone.values()}
-        if wanted := {cluster.id for cluster in lone.values() if cluster.kind != UNEXPLAINED}:
+        wanted = {cluster.id for cluster in lone.values() if cluster.kind != UNEXPLAINED}
+        if wanted - self._ids.keys():
             with self._store.read() as connection:
-                ids |= rollout_cluster_ids(connection, wanted)
+                self._ids |= rollout_cluster_ids(connection, wanted)
+        ids |= self._ids
         merged: dict[str, Cluster] = {}
         for run_id, cluster in lone.items():
             first = merged.get(cluster.id, replace(cluster, id=ids[cluster.id], runs=0))

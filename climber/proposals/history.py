@@ -41,6 +41,7 @@ class EditHistory:
     def __init__(self, store: Store, candidates: CandidateStore) -> None:
         self._store, self._candidates = store, candidates
         self.tonight: Iterable[TrialResult] = ()  # It grows as the night goes on.
+        self._earlier = set(candidates.by_id)  # Only these can have rollouts that are not tonight's.
         self._stored: dict[str, list[StoredTrial]] = {}  # by edit
 
     def attempts(self, cluster: Cluster) -> list[Attempt]:
@@ -106,10 +107,10 @@ class EditHistory:
     def _effect(
         self, edit: Candidate, cluster: Cluster, study: Callable[[Sequence[str]], list[Studied]]
     ) -> EditEffect | None:
-        if edit.id not in self._stored:
+        if edit.id in self._earlier and edit.id not in self._stored:
             with self._store.read() as connection:
                 self._stored[edit.id] = load_trials(connection, [edit.id])
-        known: list[TrialResult] = [*self._stored[edit.id], *self.tonight]
+        known: list[TrialResult] = [*self._stored.get(edit.id, ()), *self.tonight]
         cases = set(edit.cases)
         trials = {
             t.run_id: t for t in known if edit.id in t.version and t.case in cases and t.score is not None

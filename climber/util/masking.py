@@ -6,12 +6,14 @@ issuer's prefix, or a random-looking value right after a word such as "api_key" 
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from climber.util.text import Json, storable
 
 MASK = "[masked]"
+_RECURRING = 4000  # characters, below which a text may be a key, a role or a prompt that every run has
 _LONG = 200_000  # characters, from which Polars is worth its import for finding a clue
 
 # Text is often JSON inside JSON, where a key can follow the letter of an escape such as \n.
@@ -125,8 +127,12 @@ class Masker:
         # Text with the clue has one of these. Each begins in few enough ways for that engine to skip ahead.
         others = (rule.clue for rule in rules if rule.clue != _NAMES + _ASSIGNS)
         self.hints = ("|".join(others), _NAME_ENDS + _ASSIGNS)
+        self._short = lru_cache(maxsize=4096)(self._text)
 
     def text(self, text: str) -> str:
+        return self._short(text) if len(text) < _RECURRING else self._text(text)
+
+    def _text(self, text: str) -> str:
         if len(text) > 5:
             for clue, pattern, holds in self._rules if len(text) < _LONG else self._rules_for(text):
                 if clue.search(text):

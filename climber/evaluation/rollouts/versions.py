@@ -21,7 +21,7 @@ class Versions:
         self._harness, self._candidates, self._syntax = harness, candidates, syntax
         self._snapshots: dict[tuple[str, ...], Snapshot | None] = {(): harness.base}
         self._changes = cache(self._read_changes)
-        self.built = cache(self._built)
+        self.built, self.growth = cache(self._built), cache(self._growth)
 
     def ordered(self, version: EditSet) -> list[Candidate]:
         return sorted((self._candidates[edit] for edit in version), key=lambda edit: edit.number)
@@ -66,7 +66,7 @@ class Versions:
         files = self._harness.files_key(snapshot)
         return BuiltVersion(snapshot, self._commit(version), files, tuple(sorted(version)))
 
-    def growth(self, version: EditSet) -> int:
+    def _growth(self, version: EditSet) -> int:
         """The bytes that it adds to the harness."""
         snapshot = self.snapshot(self.workable(version))
         assert snapshot
