@@ -1,8 +1,9 @@
-"""Makes version_1.tar.xz and surface.txt. Run it from the top folder, with the Python of the release:
+"""Makes version_N.tar.xz and surface.txt. Run it from the top folder, with the Python of the release:
 
     RELEASE/.venv/bin/python -P tests/promises/record_release.py
 
-Both files are facts about commit 948e298. Run this again only to record more of them.
+The archives are facts about commits 948e298 (format 1) and cd814e6 (format 2), and surface.txt about the
+latest of them. Run this once for each release.
 """
 
 import json
@@ -15,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import climber
+from climber.store.migrations import MIGRATIONS
 
 TOP = Path(__file__).resolve().parents[2]
 assert not Path(climber.__file__).is_relative_to(TOP), "Use the Python of a checkout of the release."
@@ -84,6 +86,18 @@ def trace(number):
     return {"id": f"t{number}", "messages": messages, "score": int(number >= 8)}
 
 
+def shipment(number):
+    """A third of them fail, by a wrong argument that only a learnt rule finds."""
+    arguments = json.dumps({"order": number, "speed": "standard" if number % 3 else "express"})
+    call = {"id": "c", "type": "function", "function": {"name": "ship", "arguments": arguments}}
+    messages = [
+        {"role": "user", "content": f"Ship order {number}."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "done"},
+    ]
+    return {"id": f"s{number}", "agent": "depot", "messages": messages, "score": min(number % 3, 1)}
+
+
 def commit(root, files, branch=None):
     if branch:
         git(root, "switch", "-q", "-c", branch)
@@ -106,6 +120,7 @@ def live_through_four_nights(root):
     # From standard input, since the store keeps the path of a file.
     cli(root, "ingest", "-", input=lines_of(map(trace, range(10))))
     cli(root, "ingest", "-", input=(TOP / "traces/otlp/renewal.jsonl").read_text())
+    cli(root, "ingest", "-", input=lines_of(map(shipment, range(90))))
     (root.parent / "scores.csv").write_text("id,score,feedback\nt9,0,The tone is curt.\n")
     cli(root, "ingest", "--scores", "../scores.csv")
     cli(root, "clusters", cli(root, "analyze", "--json").json["clusters"][0]["id"], "--mute", "It is known.")
@@ -184,7 +199,7 @@ def record(scratch):
     trial = copy_of(root, scratch)
     cli(trial, "nightly", env={"TALLY": str(trial.parent / "tally")})
     assert "gate" in kill_and_keep(root, gate, scratch, len(released.read_lines(trial.parent / "tally")))
-    with tarfile.open(released.ARCHIVE, "w:xz", preset=9) as archive:
+    with tarfile.open(released.archive_of(len(MIGRATIONS)), "w:xz", preset=9) as archive:
         for folder in (search, gate):
             archive.add(folder, folder.name, filter=without_owner)
 

@@ -1,4 +1,4 @@
-"""Unpacks what the released version stored. `record_release.py` made it."""
+"""Unpacks what the released versions stored. `record_release.py` made it."""
 
 import json
 import os
@@ -11,14 +11,18 @@ import duckdb
 
 from tests.commands import cli, git
 
-ARCHIVE = Path(__file__).with_name("version_1.tar.xz")
+VERSIONS = [1, 2]  # of the format
 # The agent's command is a bare `python3`, so that the stored settings name no machine's interpreter.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
-def unpack(name, folder):
+def archive_of(version):
+    return Path(__file__).with_name(f"version_{version}.tar.xz")
+
+
+def unpack(name, folder, version=1):
     """A project whose night was killed in its `search` or at its `gate`, in `folder`/agent."""
-    with tarfile.open(ARCHIVE) as archive:
+    with tarfile.open(archive_of(version)) as archive:
         archive.extractall(folder, [m for m in archive if m.name.startswith(f"{name}/")], filter="data")
     kept, root = folder / name, folder / "agent"
     git(folder, "clone", "-q", "--mirror", kept / "repository.bundle", root / ".git")
@@ -44,7 +48,7 @@ def clone_remote(kept, folder):
 
 
 def make_recent(root):
-    """Dates the killed night from now, since only a recent one resumes. The store stays at version 1."""
+    """Dates the killed night from now, since only a recent one resumes. The store keeps its version."""
     now = datetime.now(UTC).isoformat().replace("+00:00", "Z")
     with duckdb.connect(root / ".climber/climber.duckdb") as connection:
         query = "SELECT body ->> 'started_at' FROM internal.nights WHERE ended_at IS NULL"

@@ -1,4 +1,4 @@
-"""What users stored with the release opens whole: the store, a killed night's journal and the logbook.
+"""What users stored with each release opens whole: the store, a killed night's journal and the logbook.
 
 The project has had four nights: `nightly`, `evaluate BRANCH` twice and `evaluate --check`. Its fifth was
 killed in its search, resumed, and killed again at its gate.
@@ -10,6 +10,8 @@ import pytest
 
 import climber
 from tests.promises import released
+
+pytestmark = pytest.mark.parametrize("version", released.VERSIONS)
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +31,15 @@ def assert_views(root, recorded):
 
 
 @pytest.mark.parametrize("killed_in", ["search", "gate"])
-def test_every_row_of_every_view_is_as_the_release_showed_it(tmp_path, killed_in):
-    root, kept = released.unpack(killed_in, tmp_path)
-    assert all(assert_views(root, kept / "views.json").values())
+def test_every_row_of_every_view_is_as_the_release_showed_it(tmp_path, killed_in, version):
+    root, kept = released.unpack(killed_in, tmp_path, version)
+    empty = {view for view, rows in assert_views(root, kept / "views.json").items() if not rows}
+    assert empty <= {"checks", "diagnoses"}  # Only a judge fills these.
 
 
 @pytest.mark.parametrize("killed_in", ["search", "gate"])
-def test_a_killed_night_resumes_and_runs_no_finished_rollout_again(tmp_path, run, killed_in):
-    root, kept = released.unpack(killed_in, tmp_path)
+def test_a_killed_night_resumes_and_runs_no_finished_rollout_again(tmp_path, run, killed_in, version):
+    root, kept = released.unpack(killed_in, tmp_path, version)
     released.make_recent(root)
     night = run(root, "nightly", "--json", env={"TALLY": str(tmp_path / "tally")}).json
     assert (night["night"], night["winner"]["verdict"]) == (5, "confirmed")
@@ -50,8 +53,8 @@ def test_a_killed_night_resumes_and_runs_no_finished_rollout_again(tmp_path, run
     assert len(run(root, "sql", query, "--json").json) == 1  # No side ran again under other seeds.
 
 
-def test_earlier_nights_can_be_reviewed_and_their_decisions_hold(tmp_path, run):
-    root, kept = released.unpack("search", tmp_path)
+def test_earlier_nights_can_be_reviewed_and_their_decisions_hold(tmp_path, run, version):
+    root, kept = released.unpack("search", tmp_path, version)
     views = json.loads((kept / "views.json").read_text())
     listed = run(root, "candidates", "--json").json["candidates"]
     assert {c["id"]: c["state"] for c in listed} == {c["id"]: c["state"] for c in views["candidates"]}
@@ -68,8 +71,8 @@ def test_earlier_nights_can_be_reviewed_and_their_decisions_hold(tmp_path, run):
     assert (root / "prompt.md").read_text() == "know apples\n"
 
 
-def test_a_clone_syncs_from_the_logbook(tmp_path, run):
-    _, kept = released.unpack("search", tmp_path)
+def test_a_clone_syncs_from_the_logbook(tmp_path, run, version):
+    _, kept = released.unpack("search", tmp_path, version)
     clone = released.clone_remote(kept, tmp_path)
     run(clone, "sync")
     wanted = assert_views(clone, kept / "clone_views.json")
