@@ -26,10 +26,13 @@ class World:
 
     width, is_slow, under_way, tightest_limit = 2, False, frozenset(), "budget"
 
-    def __init__(self, seed, effects, flaky, allowance=400):
+    def __init__(self, seed, effects, flaky, allowance=400, cases=150):
         self.rng, self.effects, self.flaky, self.allowance = random.Random(seed), effects, flaky, allowance
-        self.state, self.spent = SearchState([str(case) for case in self.rng.sample(range(150), 150)], {}), 0
-        self.attempts, self.batches = Counter(), 0
+        self.state, self.spent = (
+            SearchState([str(case) for case in self.rng.sample(range(cases), cases)], {}),
+            0,
+        )
+        self.attempts, self.batches, self.waves = Counter(), 0, 0
 
     def left(self, ceiling):
         return ceiling - self.spent
@@ -39,6 +42,7 @@ class World:
 
     def run(self, jobs, ceiling, spare=()):
         self.batches += bool(jobs)
+        self.waves += -(-len(jobs) // self.width)
         idle = -len(jobs) % self.width
         return [self._roll(job) if self.left(ceiling) else None for job in [*jobs, *spare[:idle]]][
             : len(jobs)
@@ -184,6 +188,14 @@ def test_many_slow_workers_find_the_same_cures_in_fuller_batches():
             assert [title for title in world.night() if title != "useless"] == ["cure", "cure"]
         per_batch[is_slow] = sum(world.spent for world in worlds) / sum(world.batches for world in worlds)
     assert per_batch[True] > 32 / 2 > per_batch[False]
+
+
+def test_many_slow_workers_stay_busy_while_there_are_cases_and_budget_to_sample():
+    effects = {"fault 0": ["useless", "cure"], "fault 1": ["cure"]}
+    world = World(0, effects, 0.1, allowance=2200, cases=1000)
+    world.width, world.is_slow = 32, True
+    assert world.night().count("cure") == 2
+    assert world.spent / world.waves > 0.8 * 32
 
 
 def test_a_case_that_is_looked_into_keeps_the_edit_that_it_needs():

@@ -69,7 +69,7 @@ def try_batch(search: Search, edits: list[Candidate]) -> None:
             continue
         found = tried[chosen] = search.dispatcher.drive([_compare(state, chosen, trial)])[0]
         fate = "kept" if found.survives else "dropped"
-        runner.note(f"  {counted(len(chosen), 'edit')} together {found}: {fate}")
+        runner.note(f"  A batch of {counted(len(chosen), 'edit')} {found}: {fate}")
         if found.survives:
             _keep_batch(search, chosen, found)
         if found.survives or not found.fixed or not search.can_try_more:
@@ -103,7 +103,7 @@ def _compare(state: SearchState, edits: EditSet, trial: Trial) -> Experiment[Com
     found = Comparison(
         min(policy.MAX_FAILING_CASE_WEIGHT, len(failing) / max(1, len(failing - quoted))) or 1.0
     )
-    cases = [case for case in before if case not in quoted]
+    cases = _evenly_mixed([case for case in before if case not in quoted], failing)
     step = max(policy.MIN_BATCH_STAGE_CASES, -(-len(cases) // policy.BATCH_STAGES))
     for start in range(0, len(cases), step):
         stage = cases[start : start + step]
@@ -115,6 +115,15 @@ def _compare(state: SearchState, edits: EditSet, trial: Trial) -> Experiment[Com
             break
     trial.finish(found.chance)
     return found
+
+
+def _evenly_mixed(cases: list[str], failing: set[str]) -> list[str]:
+    """So that every stage has its share of the cases that can be fixed. Edits quote the first that they are
+    shown, so a first stage would otherwise hold little but cases that can break."""
+    sides = [[case for case in cases if (case in failing) == side] for side in (True, False)]
+    return [
+        case for _, case in sorted((n / len(side), case) for side in sides for n, case in enumerate(side))
+    ]
 
 
 def _harmful(state: SearchState, edits: EditSet, found: Comparison) -> dict[str, str]:

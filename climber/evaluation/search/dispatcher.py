@@ -91,6 +91,11 @@ class Dispatcher:
         """Whether the steps overlap."""
         return self.width >= policy.WIDE_WORKERS and self._samples_ahead
 
+    @property
+    def samples_behind(self) -> bool:
+        """Whether samples fill every worker that a step leaves idle."""
+        return self.is_wide and self._spare_of(self.left) >= self.width
+
     def unchecked(self) -> list[str]:
         under_way = self._runner.under_way
         return [case for case in self._state.unchecked() if case not in under_way]

@@ -85,8 +85,17 @@ def screen(search: Search, cluster: Cluster, aim: Aim, step: int) -> Experiment[
                 break
         trial.finish(chance)
     likely = (edits for edits in found.effects.ranked(aim) if found.effects.reaches(edits, aim))
-    best = next(filter(search.can_add, likely), BASE)
+    best = _without_spare(search, found, next(filter(search.can_add, likely), BASE))
     return Screening(found.symptom, found.effects, best, unscored > 1 or 0 < unscored == spent)
+
+
+def _without_spare(search: Search, found: Screening, edits: EditSet) -> EditSet:
+    """A screen may end before it knows whether a pair needs both its edits. One is taken alone if that is
+    likelier than not to do as much."""
+    chance, parts = found.effects.chance, [frozenset([edit]) for edit in sorted(edits) if len(edits) > 1]
+    aim: Aim = "cure" if chance(edits, "cure") > 0.5 else "help"
+    part = max(filter(search.can_add, parts), key=lambda part: chance(part, aim), default=edits)
+    return part if chance(part, aim) > max(0.5, chance(edits, aim) / 2) else edits
 
 
 def _is_open(effects: EditEffects, aim: Aim, least: float) -> bool:

@@ -22,13 +22,13 @@ def shrink(search: Search, without_hunks: WithoutHunks) -> None:
     for edit in _by_length(search, state.stack):
         group = search.group(edit)
         gain = sum(map(state.gain, group))
-        if edit in state.stack and _is_measured(state.edits[edit]) and gain <= search.price(group):
+        if edit in state.stack and gain <= search.price(group):
             search.drop(edit, search.too_long(group, gain))
     drop_spare(search, state.stack)
     waiting = _by_length(search, state.stack)
     while waiting and search.dispatcher.left >= policy.MIN_ROLLOUTS_FOR_AN_EDIT:
         whole = state.edits[waiting.pop(0)]
-        if shorter := _is_measured(whole) and _replace_by_shorter(search, whole, without_hunks):
+        if shorter := _replace_by_shorter(search, whole, without_hunks):
             waiting.append(shorter.id)
     search.trials.record_trade(_trade(search))
 
@@ -54,15 +54,22 @@ def review(search: Search) -> None:
 
 def drop_spare(search: Search, edits: EditSet) -> None:
     """Leaves each out in turn, the longest first. It is spare if its cases do as well without it."""
-    state = search.state
-    for edit in _by_length(search, edits):
-        rest = state.stack - {edit}
-        can_go = (
-            edit in state.stack and search.runner.workable(rest) == rest and _is_measured(state.edits[edit])
-        )
-        if can_go and search.dispatcher.drive([_does_as_well(search, state.edits[edit], rest)])[0]:
-            state.edits[edit].may_combine = True
-            search.drop(edit, IS_SPARE, alone=True)
+    state, waiting = search.state, _by_length(search, edits)
+    while waiting := [edit for edit in waiting if _can_go(search, edit)]:
+        tried = waiting[: max(1, search.dispatcher.width // policy.ENOUGH_CLEAR_RUNS)]
+        tests = [_does_as_well(search, state.edits[edit], state.stack - {edit}) for edit in tried]
+        found = zip(tried, search.dispatcher.drive(tests), strict=True)
+        spare = [edit for edit, is_spare in found if is_spare]
+        # Two edits may each be spare only while the other stays, so all but the first are tried again.
+        waiting = spare[1:] + waiting[len(tried) :]
+        if spare:
+            state.edits[spare[0]].may_combine = True
+            search.drop(spare[0], IS_SPARE, alone=True)
+
+
+def _can_go(search: Search, edit: str) -> bool:
+    rest = search.state.stack - {edit}
+    return edit in search.state.stack and search.runner.workable(rest) == rest
 
 
 def _replace_by_shorter(search: Search, whole: Candidate, without_hunks: WithoutHunks) -> Candidate | None:
@@ -131,12 +138,18 @@ def _is_measured(edit: Candidate) -> bool:
 
 
 def _by_length(search: Search, edits: EditSet) -> list[str]:
-    return sorted(edits, key=lambda edit: (-search.length(frozenset([edit])), edit))
+    """Those that a screen has measured, the longest first."""
+    measured = (edit for edit in edits if _is_measured(search.state.edits[edit]))
+    return sorted(measured, key=lambda edit: (-search.length(frozenset([edit])), edit))
 
 
 def _trade(search: Search) -> list[tuple[EditSet, float, int]]:
     """The stack as it would be with ever more of its edits, those that gain most for their length first."""
-    state, groups = search.state, {search.group(edit) for edit in search.state.stack}
+    state = search.state
+    together = frozenset(edit for edit in state.stack if state.edits[edit].dev_gain is None)
+    if len(together) <= policy.MAX_POOL:  # More than that were tested as batches, and count as one.
+        together = BASE
+    groups = {search.group(edit) for edit in state.stack - together} | {together} - {BASE}
     rates = {group: sum(map(state.gain, group)) / max(1, search.length(group)) for group in groups}
     versions = [BASE]
     for group in sorted(groups, key=lambda group: (-rates[group], sorted(group))):

@@ -70,19 +70,27 @@ class SearchState:
         """Whether this is a fault of the base that belongs to certain cases. None while that is in doubt.
 
         A case that has shown it speaks for that by showing it again on the base, where no edit can be the
-        cause, and against it by passing more often than it shows it, with no edit for it.
+        cause, and against it by passing more often than it shows it, with no edit for it. Other faults may
+        hide it on the base. So in doubt, the later runs of the cases that first showed it there decide,
+        whatever other edits they had.
         """
-        fixes, lead = self.fixes(cluster.id), 0
+        fixes, lead, later_lead = self.fixes(cluster.id), 0, 0
         for case in self.results.cases_with(cluster.signatures):
             runs = [result for result in self.results.of(case) if result.version.isdisjoint(fixes)]
             if first := next((result for result in runs if result.shows(cluster.signatures)), None):
                 others = [result for result in runs if result is not first]
                 lead += sum(not r.version and r.shows(cluster.signatures) for r in others)
                 passes = sum(result.passed and not result.survived for result in others)
-                lead -= passes > sum(result.shows(cluster.signatures) for result in others)
+                again = sum(result.shows(cluster.signatures) for result in others)
+                lead -= passes > again
+                later_lead += (
+                    0 if first.version else max(-policy.CLEAR_LEAD, min(again - passes, policy.CLEAR_LEAD))
+                )
         if self.results.deterministic and not lead:
             return any(r.shows(cluster.signatures) for r in self.results.firsts(BASE)) or None
-        return lead > 0 if abs(lead) >= policy.CLEAR_LEAD - self.results.deterministic else None
+        if abs(lead) >= policy.CLEAR_LEAD - self.results.deterministic:
+            return lead > 0
+        return later_lead >= policy.CLEAR_LEAD or None
 
     def grown(self) -> set[str]:
         """The clusters that are far more common with edits than without, so that harm may look like them."""

@@ -104,7 +104,7 @@ def symptom_of(state: SearchState, cluster: Cluster, *, kept: EditSet | None = N
     for case in state.results.cases_with(cluster.signatures):
         runs = [result for result in state.results.of(case) if symptom.kept <= result.version]
         if not is_own:  # Where the base is not known for it, a discarded edit may have been the cause.
-            runs = [result for result in runs if result.version <= state.stack | own]
+            runs = [r for r in runs if r.version <= state.stack | own or not r.shows(cluster.signatures)]
         showing = (result for result in runs if result.shows(cluster.signatures))
         if case not in quoted and (first := next(showing, None)):
             symptom.first[case] = first

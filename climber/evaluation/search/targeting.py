@@ -54,7 +54,8 @@ def choose_clusters(search: Search, worth_trying: WorthTrying, done: Collection[
     # An edit costs its length, and any harm that the rest of the budget will be too small to find.
     cost = median(lengths or [0.0]) + search.trimmer.risk(search.dispatcher.left)
     # A symptom that mostly goes away by itself is dear to screen, so it waits for the checks on the stack.
-    rival = search.trimmer.unresolved() + policy.WORTH_OF_SAMPLING * state.has_unchecked
+    must_wait = state.has_unchecked and not search.dispatcher.samples_behind
+    rival = search.trimmer.unresolved() + policy.WORTH_OF_SAMPLING * must_wait
     worth = {}
     for cluster in (cluster for cluster in state.clusters.values() if cluster.id not in done):
         symptom = symptom_of(state, cluster)

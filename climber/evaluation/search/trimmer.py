@@ -21,6 +21,7 @@ from climber.evaluation.search.noise import NoiseFit
 from climber.evaluation.search.results import RolloutJob, RolloutResult
 from climber.evaluation.search.state import SearchState
 
+TOO_RISKY = "it gains less than it may break, and too few rollouts were left to find out"
 _OVERLAP = 0.2  # of a question that one rerun answers, so that reruns side by side ask different ones
 
 
@@ -117,7 +118,7 @@ class Trimmer:
                 and state.results.noisy
                 and state.edits[edit].dev_gain
             ):
-                return edit, "it gains less than it may break, and too few rollouts were left to find out"
+                return edit, TOO_RISKY
             if blamed >= policy.MIN_BLAMED_CASES / (1 + final):
                 exposed = sum(any(edit in row[0] for row in tally) for tally in harm.tallies.values())
                 return edit, f"it broke about {max(1, round(blamed))} of the {exposed} dev cases that it ran"

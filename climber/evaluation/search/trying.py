@@ -11,6 +11,7 @@ from climber.evaluation.search.screen import Screening, expected_gain, screen
 from climber.evaluation.search.search import Search
 from climber.evaluation.search.shrinking import drop_spare
 from climber.evaluation.search.symptoms import symptom_of
+from climber.evaluation.search.trimmer import TOO_RISKY
 
 _UNSCORED = "its rollouts could not be scored, so the next night tries it again"
 
@@ -60,11 +61,13 @@ def _conclude(search: Search, found: Screening) -> bool:
     gain = expected_gain(search, found, found.best)
     for edit in best:
         edit.dev_gain, edit.needs, edit.may_combine = gain / len(best), sorted(found.best - {edit.id}), False
-    if pays := bool(best) and gain > search.price(found.best):
+    risk = len(best) * search.trimmer.risk(search.dispatcher.left)
+    if pays := bool(best) and gain > search.price(found.best) + risk:
         search.keep(best, found.record(found.best))
     for edit in best:
         if not pays:
-            runner.move(edit, "dropped", search.too_long(found.best, gain))
+            edit.may_combine = gain > search.price(found.best)  # A later night may have the rollouts.
+            runner.move(edit, "dropped", TOO_RISKY if edit.may_combine else search.too_long(found.best, gain))
         search.report(edit)
     for edit in (state.edits[edit] for edit in sorted(found.effects.edits - found.best)):
         if edit.state != "open":

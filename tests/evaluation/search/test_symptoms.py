@@ -1,0 +1,49 @@
+"""What a cluster's recorded runs are taken to show."""
+
+from climber.domain.candidate import Candidate
+from climber.domain.finding import Cluster
+from climber.evaluation.search.results import RolloutResult
+from climber.evaluation.search.state import SearchState
+from climber.evaluation.search.symptoms import symptom_of
+
+FAULT = Cluster("fault", "fault", "feedback", None, frozenset(["fault"]), 1)
+
+
+def state_after(*runs, stack=()):
+    """Each run is its case, its edits and its symptom. The edit "fix" was written for the fault."""
+    unused = dict.fromkeys(["base_branch", "base_commit", "base_files", "title"], "")
+    edits = {
+        name: Candidate(id=name, kind="edit", state="open", cluster_id=cluster, **unused)
+        for name, cluster in {"fix": "fault", "other": "elsewhere"}.items()
+    }
+    state = SearchState(["a", "b"], edits, frozenset(stack))
+    for number, (case, version, symptom) in enumerate(runs):
+        symptoms = frozenset([symptom] if symptom else [])
+        result = RolloutResult(
+            str(number), frozenset(version), case, float(not symptom), not symptom, symptoms
+        )
+        state.results.add(result)
+    return state
+
+
+def test_clear_runs_still_count_once_an_edit_that_ran_beside_the_fix_is_dropped():
+    clear = ("a", ["fix", "other"], None)
+    state = state_after(("a", [], "fault"), clear, clear, clear, stack=["fix"])
+    assert state.lasting(FAULT) is None
+    symptom = symptom_of(state, FAULT, kept=frozenset())
+    assert symptom.counts(frozenset(["fix"])) == {frozenset(["fix"]): (0, 3)}
+
+
+def test_a_symptom_that_came_only_with_a_dropped_edit_is_not_the_cases_own():
+    assert symptom_of(state_after(("a", [], None), ("a", ["other"], "fault")), FAULT).first == {}
+
+
+def test_a_fault_that_another_hides_on_the_base_is_lasting_once_it_recurs_on_the_stack():
+    hidden = [("a", [], "fault"), ("a", [], "elsewhere"), ("a", [], "elsewhere")]
+    again = ("a", ["other"], "fault")
+    assert state_after(*hidden, again).lasting(FAULT) is None
+    assert state_after(*hidden, again, again).lasting(FAULT) is True
+
+
+def test_recurring_only_with_an_edit_does_not_make_a_fault_the_bases_own():
+    assert state_after(("a", [], "elsewhere"), *[("a", ["other"], "fault")] * 4).lasting(FAULT) is None
