@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from climber.domain.run import Step
+from climber.domain.speakers import of_subagents
 from climber.util.text import Json, as_text
 
 GOAL, RECORDED = "goal", "recorded_conversation"  # keys of such a case's `input`
@@ -42,7 +43,8 @@ def recording_problem(case_input: Json) -> str | None:
 def dialogue(steps: Sequence[Step]) -> list[Json]:
     """What the user and the agent said to each other, earlier runs of the session included."""
     roles = {"user": "user", "model": "assistant"}
-    return _joined([(roles[s.kind], s.output) for s in map(Step.original, steps) if s.kind in roles])
+    own = (step.original() for step, inside in zip(steps, of_subagents(steps), strict=True) if not inside)
+    return _joined([(roles[step.kind], step.output) for step in own if step.kind in roles])
 
 
 def _text(content: Json) -> str:

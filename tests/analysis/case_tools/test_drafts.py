@@ -82,6 +82,12 @@ def test_a_run_keeps_its_conversation_and_passes_its_own_case(desk):
     assert tool_calls.grade(request | {"read_only": read_only}) == (1, "")
 
 
+def test_what_a_subagent_is_told_is_no_turn_of_the_users(desk):
+    inner = [Step("user", output="Look it up", parent=2), Step("model", output="Found", parent=2)]
+    desk.add([run(call("delegate"), *inner, run_id="one", input="Where is it?")])
+    assert draft(desk, "--run", "one", "--json")["drafts"][0]["input"] == "Where is it?"
+
+
 def test_the_guess_is_shown_and_a_setting_overrules_it(desk):
     desk.add([talk(1), talk(2)])
     assert 'read_only = ["get_order"]' in draft(desk, "--run", "t1")
