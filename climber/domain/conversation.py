@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from climber.domain.run import Step
 from climber.domain.speakers import of_subagents
-from climber.util.text import Json, as_text
+from climber.util.text import Json, as_text, fold
 
 GOAL, RECORDED = "goal", "recorded_conversation"  # keys of such a case's `input`
-_SPEAKERS = ("user", "assistant")
+_SPEAKERS = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
+_UNHEARD = ("system", "developer", "tool", "function")
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,24 @@ class Scenario:
 
 def scenario_of(case_input: Json, *, has_user: bool = False) -> Scenario | None:
     """None for a case of one request. Without a simulated user, a goal is an input like any other."""
-    if not isinstance(case_input, dict):
-        return None
-    recorded, goal = case_input.get(RECORDED), case_input.get(GOAL)
+    fields = _folded(case_input)
+    recorded, goal = fields.get(RECORDED), fields.get(GOAL)
     if recorded is None and not (has_user and goal):
         return None
-    messages = [m for m in recorded if isinstance(m, dict)] if isinstance(recorded, list) else []
-    said = [(m["role"], _text(m.get("content"))) for m in messages if m.get("role") in _SPEAKERS]
+    said = [(_SPEAKERS[role], text) for role, text in _messages(recorded) if role in _SPEAKERS]
     return Scenario(goal or None, _joined(said))
 
 
 def recording_problem(case_input: Json) -> str | None:
-    scenario = scenario_of(case_input)
-    if scenario and not scenario.user_turns:
-        return f'"{RECORDED}" should be a list of messages, such as [{{"role": "user", "content": "Hi"}}]'
-    return None
+    if not (scenario := scenario_of(case_input)):
+        return None
+    roles = {role for role, _ in _messages(_folded(case_input)[RECORDED])}
+    if scenario.user_turns and roles <= {*_SPEAKERS, *_UNHEARD}:
+        return None
+    return (
+        f'"{RECORDED}" should be a list of messages, such as [{{"role": "user", "content": "Hi"}}], whose '
+        "roles are user and assistant"
+    )
 
 
 def dialogue(steps: Sequence[Step]) -> list[Json]:
@@ -45,6 +49,15 @@ def dialogue(steps: Sequence[Step]) -> list[Json]:
     roles = {"user": "user", "model": "assistant"}
     own = (step.original() for step, inside in zip(steps, of_subagents(steps), strict=True) if not inside)
     return _joined([(roles[step.kind], step.output) for step in own if step.kind in roles])
+
+
+def _folded(fields: Json) -> dict[str, Json]:
+    return {fold(key): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+
+
+def _messages(recorded: Json) -> list[tuple[str, str]]:
+    messages = map(_folded, recorded if isinstance(recorded, list) else [])
+    return [(fold(as_text(message.get("role"))), _text(message.get("content"))) for message in messages]
 
 
 def _text(content: Json) -> str:

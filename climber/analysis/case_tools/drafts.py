@@ -10,6 +10,7 @@ from climber.analysis.case_tools.from_runs import Expect, Expectations, input_of
 from climber.config import Config
 from climber.domain.case import Case, Split, telling_parts
 from climber.domain.case_file import case_rows, parse_case
+from climber.domain.finding import Finding
 from climber.domain.run import Run
 from climber.errors import SetupError
 from climber.store import Connection, Store, drafting
@@ -167,10 +168,10 @@ class _Drafter:
                 self._taken.add(key)
                 self._sizes[split] += 1
                 self._groups |= dict.fromkeys(source.groups, split)
-                expected = self._expectations.of(run, value, main and main.signature)
+                expected = self._expectations.of(run, value, main.signature if main else None)
                 row = {"id": f"run-{key[:10]}", "input": value, "expected": expected, "split": split}
                 is_alone = len(source.groups) == 1 and split == "dev"
-                yield row | {"group": None if is_alone else source.group} | _notes(run, main and main.detail)
+                yield row | {"group": None if is_alone else source.group} | _notes(run, main)
 
     def _side(self, source: SourceRun, is_seen: bool) -> Split | None:
         """None where the run, its session and the options leave no side."""
@@ -184,6 +185,6 @@ class _Drafter:
         return "holdout" if self._balances and is_short else "dev"
 
 
-def _notes(run: Run, problem: str | None) -> Fields:
+def _notes(run: Run, problem: Finding | None) -> Fields:
     output = None if run.output is None else one_line(run.output, _SHOWN)
-    return {"problem": problem, "output": output, "run_id": run.run_id}
+    return {"problem": problem and problem.detail, "output": output, "run_id": run.run_id}
