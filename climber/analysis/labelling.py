@@ -14,6 +14,7 @@ from climber.store import Connection, curation, holdout, labels
 from climber.store.clusters import load_findings
 from climber.store.curation import NamedCluster
 from climber.store.label_queue import queue_group_of
+from climber.store.sealing import note_shown
 from climber.util.masking import Masker
 from climber.util.text import counted, one_line, storable
 
@@ -61,6 +62,7 @@ def label_run(
         return before
     label = replace(label, labelled_by=one_line(by or _user()), labelled_at=datetime.now(UTC))
     labels.save_label(connection, label, queue_group_of(connection, run_id))
+    note_shown(connection, [run_id])  # so that a backtest never takes it for unseen
     if is_analyzed:
         _show_at_once(connection, label, None if before.cluster_id and not label.cluster_id else home)
     return label

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import click
 
 from climber.analysis import labelling
+from climber.cli.choices import scope_options
 from climber.cli.output import json_option, print_json, print_table, say
 from climber.config import Config, load_config
 from climber.domain.label import Label
@@ -14,7 +15,7 @@ from climber.store import labels as stored
 from climber.store.cases import sync_cases
 from climber.store.label_queue import queue_runs
 from climber.store.scope import Scope
-from climber.util.text import counted, one_line, storable
+from climber.util.text import counted, one_line
 
 _NONE = "none"
 
@@ -62,13 +63,13 @@ def label(
 
 @click.command()
 @click.option("--queue", is_flag=True, help="List instead the runs whose label would teach most.")
-@click.option("--agent", metavar="NAME", help='Only this agent. "" is the runs that name none.')
+@scope_options
 @click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True, help="Runs to show.")
 @json_option
-def labels(queue: bool, agent: str | None, limit: int, as_json: bool) -> None:
+def labels(queue: bool, scope: Scope, limit: int, as_json: bool) -> None:
     """List people's labels, the newest first, and how often the judge agrees with them."""
     with _store(load_config()).read() as connection:
-        (_list_queue if queue else _list)(connection, Scope(agent and storable(agent)), limit, as_json)
+        (_list_queue if queue else _list)(connection, scope, limit, as_json)
 
 
 def _list(connection: Connection, scope: Scope, limit: int, as_json: bool) -> None:
@@ -99,7 +100,9 @@ def _list_queue(connection: Connection, scope: Scope, limit: int, as_json: bool)
     if as_json:
         print_json({"total": total, "queue": [run._asdict() | {"why": run.why} for run in queued]})
     elif queued:
-        print_table(("Run", "Why"), [(run.run_id, run.why) for run in queued])
+        inputs = stored.load_inputs(connection, [run.run_id for run in queued])
+        cells = [(run.run_id, one_line(inputs[run.run_id] or "", 50), run.why) for run in queued]
+        print_table(("Run", "Input", "Why"), cells)
         say(f"\n{counted(total, 'run')} to label. Read them in `climber serve`, or use `climber label RUN`.")
     else:
         say("No run waits for a label.")

@@ -41,7 +41,7 @@ def revise(
         if twin and not (options.force or night.record.winner):
             return already_gated(twin)
         entering: list[Phase] = [] if night.record.winner else [forecast, partial(_enter, revision)]
-        return run_night(night, [*entering, run_gate, partial(_drop_left_out, revision)])
+        return run_night(night, [*entering, _tell_size, run_gate, partial(_drop_left_out, revision)])
 
 
 def _build(project: LockedProject, revision: Revision) -> str:
@@ -83,6 +83,12 @@ def _enter(revision: Revision, night: NightContext) -> None:
     winner.dev_fixed = [case for case in old.dev_fixed if case in fixed]
     winner.dev_broken = [case for case in old.dev_broken if case not in mended]
     enter(night, winner)
+
+
+def _tell_size(night: NightContext) -> None:
+    """The gate is all that a revision runs, and may need far less than the budget."""
+    record = night.record
+    night.progress.advance(night.budget.spent, 2 * len(record.gate_cases) * record.gate_repeats, "plan")
 
 
 def _drop_left_out(revision: Revision, night: NightContext) -> None:

@@ -28,7 +28,7 @@ def of_rejection(review: ReviewState, candidate: Candidate) -> str:
     if holders:
         said += f" {listed(holders)} cannot be approved with it, but can be revised without it."
     shown = " The analyst is shown your reason." if edits or candidate.kind == "edit" else ""
-    return f"{said}{shown} {candidate.base_branch} does not change."
+    return f"{said}{shown} Nothing changes on {candidate.base_branch}."
 
 
 def of_revision(review: ReviewState, winner: Candidate) -> str:

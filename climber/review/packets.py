@@ -9,7 +9,7 @@ from climber.domain.night import Night
 from climber.domain.rollout import Rollout
 from climber.domain.run import Run
 from climber.errors import SetupError
-from climber.repo.diff_lines import characters_added
+from climber.repo.diff_lines import DiffLine, characters_added, parse_diff
 from climber.repo.edits import span_of
 from climber.repo.repository import GitError
 from climber.review import prose
@@ -85,6 +85,7 @@ class Outline:
     """The little of a packet that the queue shows."""
 
     changes: str
+    lines: list[DiffLine]  # that it adds or, where it adds none, removes
     dev_inputs: dict[str, str]
 
 
@@ -92,7 +93,10 @@ def outline(review: ReviewState, candidate: Candidate) -> Outline:
     edits, evidence = review.edits_of(candidate), candidate.evidence
     with review.store.read() as connection:
         inputs = dev_inputs(connection, [*candidate.dev_broken, *(evidence.broken if evidence else [])])
-    return Outline(prose.what_changes(candidate, edits, _diff(review, candidate, False)), inputs)
+    diff = _diff(review, candidate, False)
+    lines = [line for file in parse_diff(diff) for line in file.lines if line.text.strip()]
+    added, removed = ([line for line in lines if line.kind == kind] for kind in ("added", "removed"))
+    return Outline(prose.what_changes(candidate, edits, diff), added or removed, inputs)
 
 
 def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = False) -> ReviewPacket:

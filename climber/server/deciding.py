@@ -81,7 +81,7 @@ def revise(visit: Visit) -> Response:
                 if is_busy(review.store) or (job and job.state == "running"):
                     raise ClimberError("A night or a revision is already running. Wait for it to end.")
                 plan_revision(review, found.id, without)
-                start_job(visit.config, RevisionJob(found.id, without, visit.config.settings.night.budget))
+                start_job(visit.config, RevisionJob(found.id, without))
     except ClimberError as error:
         return reviewing.candidate(visit, str(error))
     return visit.go_to(f"/candidates/{quote(found.id)}/revision")

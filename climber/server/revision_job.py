@@ -26,9 +26,9 @@ _WRITE_EVERY = 0.5  # seconds
 class RevisionJob(msgspec.Struct):
     winner_id: str
     without: list[str]
-    budget: int
     state: Literal["running", "finished", "failed", "stopped"] = "running"
     spent: int = 0
+    planned: int | None = None  # the rollouts of the gate, once it has chosen its cases
     notes: list[str] = []
     result_id: str | None = None  # the candidate that met the gate
     message: str | None = None  # why it failed, or why no gate was run
@@ -76,7 +76,9 @@ class _SavedProgress:
         _save(self._folder, self._job)
 
     def advance(self, spent: int, budget: int, activity: str) -> None:
-        self._job.spent, self._job.budget = spent, budget
+        self._job.spent = spent
+        if activity == "plan":
+            self._job.planned = budget
         if time.monotonic() - self._written > _WRITE_EVERY:
             self._written = time.monotonic()
             _save(self._folder, self._job)

@@ -12,9 +12,9 @@ _FIELDS = ", ".join(field.name for field in fields(Label))
 # A source for a FROM clause, which takes a Scope's fields. Unlike IN_SCOPE, it has unanalyzed runs too.
 RUNS_IN_SCOPE = """(
     SELECT run_id
-    FROM internal.runs LEFT JOIN (SELECT run_id, agent AS counted_with FROM internal.analyzed) USING (run_id),
-        (SELECT ?::VARCHAR AS name, ?::TIMESTAMPTZ AS since, ?::TIMESTAMPTZ AS until)
-    WHERE (name IS NULL OR coalesce(agent, counted_with, '') = name)
+    FROM internal.runs JOIN internal.run_agents USING (run_id),
+        (SELECT ?::VARCHAR AS chosen, ?::TIMESTAMPTZ AS since, ?::TIMESTAMPTZ AS until)
+    WHERE (chosen IS NULL OR chosen IN (name, coalesce(own_name, '')))
         AND (since IS NULL OR coalesce(started_at, ended_at) >= since)
         AND (until IS NULL OR coalesce(started_at, ended_at) < until)
 )"""

@@ -29,11 +29,11 @@ MIGRATIONS = [
         "2_rules",
     ),
     _sql(
-        "3_labels",
         "3_shown",
         "3_sealed",
         "3_suite",
         "3_agents",  # It defines the view `runs`, so any other change to that view belongs in it.
+        "3_labels",
     ),
 ]
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.commands import cli
-from tests.server.sites import serving
+from tests.server.sites import serving, site_of
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 
@@ -23,11 +23,11 @@ def page():
 
 
 def tab_to(page, text):
-    for _ in range(20):
+    for _ in range(40):
         page.keyboard.press("Tab")
         if page.locator(":focus").all_inner_texts() == [text]:
             return
-    pytest.fail(f"Twenty presses of Tab did not reach {text}")
+    pytest.fail(f"Forty presses of Tab did not reach {text}")
 
 
 def background(page, scheme):
@@ -53,12 +53,15 @@ def test_from_the_queue_to_an_approval_by_keyboard(project, page, tmp_path):
         assert page.locator("#fixed .failing").first.is_visible()
         assert project.git("rev-parse", "main") == base
 
+        page.get_by_label("Leave out").first.press("Space")
+        assert not page.get_by_role("button", name="Approve").is_visible()
+        page.keyboard.press("Space")
         tab_to(page, "Approve")
         page.keyboard.press("Shift+Tab")
         page.keyboard.type("Fixes both topics")
         tab_to(page, "Approve")
         page.keyboard.press("Enter")
-        assert "Fixes both topics" in page.locator("#decision .notice").inner_text()
+        assert "Fixes both topics" in page.locator("#result").inner_text()
         assert project.git("rev-parse", "main^1", "main^2").split() == [base, project.winner["commit"]]
         assert "know cheese" in (project.root / "prompt.md").read_text()
         assert all(url.startswith(site.address) for url in requested)
@@ -67,3 +70,30 @@ def test_from_the_queue_to_an_approval_by_keyboard(project, page, tmp_path):
         page.goto((tmp_path / "packet.html").as_uri())
         assert (background(page, "light"), background(page, "dark")) == colours
     assert not complaints
+
+
+@pytest.mark.slow
+def test_one_key_labels_a_run_on_a_phone(project, page):
+    """The labels are model-labelled."""
+
+    def press(key):
+        with page.expect_navigation():
+            page.keyboard.press(key)
+
+    def labels():
+        return project.sql("SELECT outcome, note FROM labels ORDER BY labelled_at")
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    with site_of(project.root) as site:
+        page.goto(f"{site.address}/labels/next?token={site.token}")
+        press("p")
+        page.keyboard.press("n")
+        page.keyboard.type("pass? fail? skip?")
+        press("Control+Enter")
+        assert labels() == [{"outcome": "pass", "note": None}, {"outcome": "fail", "note": "pass? fail? skip?"}]
+        press("u")
+        press("s")
+        assert [label["outcome"] for label in labels()] == ["pass", None]
+        for address in ("/", "/labels", "/labels/next", project.page, "/candidates", "/history"):
+            page.goto(site.address + address)
+            assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -22,10 +22,10 @@ ALTER TABLE internal.clusters ADD COLUMN merged_into VARCHAR;
 
 CREATE VIEW labels AS
 SELECT
-    run_id, source_id, agent, origin, l.outcome, note, position,
+    run_id, source_id, name AS agent, origin, l.outcome, note, position,
     coalesce(merged_into, cluster_id) AS cluster_id, labelled_by, labelled_at, trace_outcome, judge_outcome,
     judge_model
-FROM internal.labels l JOIN internal.runs USING (run_id)
+FROM internal.labels l JOIN internal.runs USING (run_id) JOIN internal.run_agents USING (run_id)
 LEFT JOIN (SELECT id AS cluster_id, merged_into FROM internal.clusters) USING (cluster_id)
 WHERE run_id NOT IN (SELECT run_id FROM internal.holdout_runs);
 
