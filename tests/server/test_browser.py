@@ -90,7 +90,10 @@ def test_one_key_labels_a_run_on_a_phone(project, page):
         page.keyboard.press("n")
         page.keyboard.type("pass? fail? skip?")
         press("Control+Enter")
-        assert labels() == [{"outcome": "pass", "note": None}, {"outcome": "fail", "note": "pass? fail? skip?"}]
+        assert labels() == [
+            {"outcome": "pass", "note": None},
+            {"outcome": "fail", "note": "pass? fail? skip?"},
+        ]
         press("u")
         press("s")
         assert [label["outcome"] for label in labels()] == ["pass", None]
