@@ -165,7 +165,11 @@ def _promptfoo_prompts(folder: Path, config: str, files: list[str]) -> list[str]
     code = {
         name: _text(folder / name) for name in files if name.endswith((".py", ".js", ".mjs", ".cjs", ".ts"))
     }
-    return list(dict.fromkeys(own)) or _prompts(files, code | {config: _text(folder / config)}, [config])
+    text = _text(folder / config)
+    # A variable may bring in the system prompt.
+    texts = (PurePosixPath(name) for name in files if name.endswith(_TEXT))
+    own += [str(path) for path in texts if _PROMPT_NAME.search(path.name) and f"/{path.name}" in text]
+    return list(dict.fromkeys(own)) or _prompts(files, code | {config: text}, [config])
 
 
 def _interpreter(folder: Path, module: str) -> str | None:

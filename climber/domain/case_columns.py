@@ -94,14 +94,8 @@ def _recognized(given: dict[str, Json], row: Row) -> tuple[dict[str, Json], tupl
     found: dict[str, Json] = {}
     is_own = given.get("input") is not None
     is_promptfoo = any(map(_PROMPTFOO_COLUMN.fullmatch, row.fields))
-    if not is_own:
-        if is_promptfoo:
-            variables = {k: v for k, v in given.items() if k and not k.startswith("__") and k not in COLUMNS}
-        else:
-            variables = _flattened(given, "input")
-        named = next((given[name] for name in _INPUTS if given.get(name) is not None), None)
-        if (value := (variables or None) if is_promptfoo or named is None else named) is not None:
-            found["input"] = value
+    if not is_own and (asked := _variables(row) if is_promptfoo else _asked(given)) is not None:
+        found["input"] = asked
     if given.get("expected") is not None:
         return found, ()
     if assertions := assertions_in(given) if is_promptfoo or "vars" in given else []:
@@ -114,6 +108,19 @@ def _recognized(given: dict[str, Json], row: Row) -> tuple[dict[str, Json], tupl
     elif name in ("outputs", None) and isinstance(value, dict) and len(value) == 1:
         [value] = value.values()
     return found if value is None else found | {"expected": value}, ()
+
+
+def _variables(row: Row) -> dict[str, Json] | None:
+    """Every column of promptfoo's CSV is one, unless its name begins with two underscores."""
+    found = {k: v for k, v in row.fields.items() if k and not k.startswith("__") and k not in COLUMNS}
+    return found if any(found.values()) else None
+
+
+def _asked(given: dict[str, Json]) -> Json:
+    """A `vars` that is text names a file, which only promptfoo would read."""
+    usable = (name for name in _INPUTS if name != "vars" or not isinstance(given.get(name), str))
+    options = [*map(given.get, usable), _flattened(given, "input")]
+    return next((value for value in options if value not in (None, {})), None)
 
 
 def _flattened(given: dict[str, Json], side: str) -> dict[str, Json]:

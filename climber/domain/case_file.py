@@ -45,7 +45,7 @@ def case_rows(
                 raise SetupError(f'[cases] columns names "{name}", and {path.name} has only: {has}.')
     if rows and not any("input" in row.fields for row in mapped):
         raise SetupError(
-            f'{path.name}:{rows[0].line}: "input" is missing, and no other column is known to hold it. '
+            f'{path.name}:{rows[0].line}: "input" is missing, and no other name for it has a value. '
             f"The file has: {has or 'no columns'}. Say which is which under [cases], as in "
             f'columns = {{input = "NAME", expected = "NAME"}}; {_HELP}'
         )
@@ -140,7 +140,8 @@ def parse_case(row: Row, name: str) -> tuple[Case, Split | None]:
     }
     if deep := next((key for key, value in fields.items() if is_too_deep(value)), None):
         raise SetupError(f'{place}: "{one_line(deep)}" is {TOO_DEEP}. Flatten it.')
-    if fields.get("input") is None:
+    is_fence = isinstance(row, CaseRow) and row.is_mapped and fields.get("input") == "```"
+    if is_fence or fields.get("input") is None:
         if any(as_text(value).startswith("```") for value in fields.values()):
             raise SetupError(f"{place}: this is not a case. Remove the Markdown fence (```).")
         raise SetupError(f'{place}: "input" is missing. Each case needs one; {_HELP}')

@@ -31,6 +31,12 @@ def init(tmp_path, run):
             ["a.txt", "e/p/*.json"],
         ),
         (
+            {"promptfooconfig.yml": "defaultTest: {vars: {role: file://system.md}}", "system.md": ""},
+            "promptfoo",
+            ["promptfooconfig.yml"],
+            ["system.md"],
+        ),
+        (
             {"promptfooconfig.json": '{"prompts": "{{q}}"}', "bot.py": 'SYSTEM_PROMPT = "Be kind."\n'},
             "promptfoo",
             ["promptfooconfig.json"],

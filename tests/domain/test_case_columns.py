@@ -134,6 +134,9 @@ def test_columns_map_anything_else(read):
         ("a.csv", "Body,Gold\nWhy?,So\n,As\n", {"input": "Body"}, 'a.csv:3: "input" is missing'),
         ("a.yaml", "- vars: {q: 1}\n- vars: {q: [\n", {}, "a.yaml:3: not valid YAML"),
         ("a.yaml", "- vars: {q: 1}\n- file://more.csv\n", {}, "a.yaml:2: this is not a JSON object"),
+        ("a.csv", "```csv\nquestion,answer\nWhy?,So\n```\n", {}, "a.csv:4: this is not a case"),
+        ("a.yaml", "- vars: {q: 1}\n- vars: more.yaml\n", {}, 'a.yaml:2: "input" is missing'),
+        ("a.json", [{"inputs": {}}], {}, 'a.json:1: "input" is missing'),
         ("a.yaml", "- vars: &a [*a]\n", {}, "not valid YAML"),
     ],
 )

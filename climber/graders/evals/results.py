@@ -31,9 +31,8 @@ class SuiteResults:
 
     @cached_property
     def _holdout(self) -> list[str]:
-        return sorted(
-            (t for t in holdout_texts(self._config.load_cases()) if " " in t), key=len, reverse=True
-        )
+        cases = [replace(case, input=[case.input, case.expected]) for case in self._config.load_cases()]
+        return sorted((text for text in holdout_texts(cases) if " " in text), key=len, reverse=True)
 
     def _without_holdout(self, value: Json, own: str) -> Json:
         if isinstance(value, list):

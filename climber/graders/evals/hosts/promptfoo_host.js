@@ -154,8 +154,9 @@ function filesOf(config, suite) {
   };
   visit([config.tests, config.defaultTest, config.scenarios, config.extensions], process.cwd(), true);
   visit([suite.tests.map((test) => test.assert), config.assertionTemplates], process.cwd());
-  // A variable that all tests share may well be the system prompt.
-  for (const value of Object.values(suite.defaultTest?.vars ?? {})) {
+  // A file that fills a variable of every test may well be the system prompt.
+  const [first = [], ...rest] = suite.tests.map((test) => Object.values({ ...suite.defaultTest?.vars, ...test.vars }));
+  for (const value of first.filter((each) => rest.every((values) => values.includes(each)))) {
     found.delete(path.resolve(asText(value).replace("file://", "")));
   }
   return [...found].map((file) => path.relative(home, file));

@@ -98,9 +98,10 @@ class Plugin:
         return True
 
     def listing(self, session: Any, tests: dict[str, Any]) -> dict[str, Any]:
-        """The test with the most cases is first, as the likeliest to call the agent."""
-        sizes = Counter(case_id.partition("[")[0] for case_id in tests)
-        order = sorted(tests, key=lambda case_id: -sizes[case_id.partition("[")[0]])
+        """The test, and then the file, with the most cases is first, as the likeliest to call the agent."""
+        owners = {case_id: [case_id.partition(mark)[0] for mark in ("[", "::")] for case_id in tests}
+        sizes = Counter(owner for own in owners.values() for owner in own)
+        order = sorted(tests, key=lambda case_id: [-sizes[owner] for owner in owners[case_id]])
         if (settings := session.config.inipath) and b"pytest" in settings.read_bytes():
             self.files.add(relative(settings))
         return {
