@@ -39,6 +39,11 @@ bench: $(READY)
 	$(BIN)/python benchmarks/climb.py forced --worlds 200 --budgets 220
 	$(BIN)/python benchmarks/climb.py null --worlds $(WORLDS)
 	$(BIN)/python benchmarks/climb.py null --worlds 10 --nights 20 --budgets 200
+	$(BIN)/python benchmarks/backtest.py gain
+	$(BIN)/python benchmarks/backtest.py gain --no-detectors
+	$(BIN)/python benchmarks/backtest.py forced --worlds 200 --traces 150 --budget 300
+	$(BIN)/python benchmarks/backtest.py edits --worlds 10 --traces 600 --budget 1000
+	$(BIN)/python benchmarks/backtest.py screen --worlds 10 --budget 1000
 	$(BIN)/python benchmarks/rules.py worlds
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/leaks.py

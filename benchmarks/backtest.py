@@ -16,9 +16,7 @@ import multiprocessing
 import os
 import random
 import re
-import shutil
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -30,7 +28,7 @@ from typing import Any
 from unittest import mock
 
 import world as desk
-from nights import WORLDS, Json, nightly, tally
+from nights import WORLDS, Json, nightly, tally, warm_world, world_in_a_repository
 from worlds import helpdesk
 
 from climber.models.protocol import Reply, Request, ToolCall, Usage
@@ -81,20 +79,6 @@ def served(repo: Path, http: bool) -> Iterator[Callable[[], int]]:
         server.shutdown()
 
 
-@contextlib.contextmanager
-def project(world: helpdesk.World, traces: int, detectors: bool = True) -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="world-"))
-    try:
-        desk.init(repo := folder / "agent", world, traces)
-        if not detectors:
-            settings = repo / "climber.toml"
-            settings.write_text(re.sub(r"detectors = .*\n", "", settings.read_text()))
-            desk.git(repo, "commit", "-qam", "Take the detectors out")
-        yield repo
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def outcome(repo: Path, night: Json, **more: object) -> Json:
     winner = night["winner"] or {}
     true = desk.truth(repo, winner["commit"]) - desk.truth(repo, "main") if winner else 0.0
@@ -106,7 +90,10 @@ def outcome(repo: Path, night: Json, **more: object) -> Json:
 
 
 def one_night(world: helpdesk.World, traces: int, budget: int, detectors: bool, http: bool) -> Json:
-    with project(world, traces, detectors) as repo, served(repo, http) as calls:
+    with warm_world(world, traces=traces) as repo, served(repo, http) as calls:
+        if not detectors:
+            settings = repo / "climber.toml"
+            settings.write_text(re.sub(r"detectors = .*\n", "", settings.read_text()))
         started = time.process_time()
         night = nightly(repo, "--budget", budget, "--seed", world.seed)
         if calls() > budget:
@@ -130,14 +117,14 @@ def advised(world: helpdesk.World, files: helpdesk.Files, salt: int) -> helpdesk
 
 
 def forced_gate(world: helpdesk.World, traces: int, budget: int) -> Json:
-    with project(world, traces) as repo, served(repo, False):
+    with world_in_a_repository(world, traces) as repo, served(repo, False):
         return gate_on(repo, "edit", advised(world, world.start(), 0), budget)
 
 
 def several_gates(world: helpdesk.World, traces: int, budget: int) -> Json:
     """Most are single edits. The last few are stacks, as a winner is."""
     rows = []
-    with project(world, traces) as repo, served(repo, False):
+    with world_in_a_repository(world, traces) as repo, served(repo, False):
         for number in range(_EDITS_A_WORLD):
             files = world.start()
             for depth in range(max(1, 2 * (number - 5))):
@@ -148,13 +135,12 @@ def several_gates(world: helpdesk.World, traces: int, budget: int) -> Json:
 
 def night_with_cases(world: helpdesk.World, traces: int, budget: int, screens: bool) -> Json:
     """Both sides have the traces, and no detectors. A rollout counts as its mean number of calls."""
-    with project(world, 0) as repo, served(repo, False) as calls:
+    with warm_world(world) as repo, served(repo, False) as calls:
         (repo / "traces").mkdir()
         (repo / "traces/production.jsonl").write_text(desk.production(world, traces))
         if screens:
             with (repo / "climber.toml").open("a") as settings:
                 settings.write('\n[backtest]\nmodel = "openai:helpdesk"\n')
-            desk.git(repo, "commit", "-qam", "Screen by backtest")
         night = nightly(repo, "--budget", budget, "--seed", world.seed)
         rollouts = len(tally(repo))
         return outcome(
@@ -176,7 +162,16 @@ def at_equal_calls(world: helpdesk.World, traces: int, budget: int) -> Json:
 def each(work: Callable[..., Json], jobs: Iterable[tuple[Any, ...]], processes: int) -> list[Json]:
     context = multiprocessing.get_context("forkserver")
     modules = ["climber.cli.night", "climber.nightly.backtest.context", "climber.models.openai_either"]
-    context.set_forkserver_preload([*modules, "climber.ingest", "scipy.special", "polars"])
+    context.set_forkserver_preload(
+        [
+            *modules,
+            "climber.ingest",
+            "climber.analysis.rules.mining",
+            "scipy.special",
+            "scipy.cluster.hierarchy",
+            "polars",
+        ]
+    )
     with ProcessPoolExecutor(processes, context, max_tasks_per_child=1) as pool:
         return list(pool.map(work, *zip(*jobs, strict=True)))
 

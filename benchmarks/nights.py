@@ -45,18 +45,18 @@ def in_parallel(work: Callable[..., Json], jobs: Iterable[tuple[Any, ...]]) -> I
 
 
 @contextlib.contextmanager
-def world_in_a_repository(world: World) -> Iterator[Path]:
+def world_in_a_repository(world: World, traces: int = 0) -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix="world-"))
     try:
-        programs_of(world).init(folder / "agent", world)
+        programs_of(world).init(folder / "agent", world, *[traces] * bool(traces))
         yield folder / "agent"
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def warm_world(world: World, *flags: str) -> Iterator[Path]:
-    with world_in_a_repository(world) as repo:
+def warm_world(world: World, *flags: str, traces: int = 0) -> Iterator[Path]:
+    with world_in_a_repository(world, traces) as repo:
         address, settings = str(repo.with_suffix(".socket")), repo / "climber.toml"
 
         def command(line: re.Match[str]) -> str:

@@ -36,7 +36,7 @@ def night_options(command: _Command) -> _Command:
             "--budget",
             type=click.IntRange(1, 10**9),
             metavar="ROLLOUTS",
-            help="The most rollouts to run, the gate included.",
+            help="The most rollouts to run, the gate included. For a backtest, the most model calls.",
         ),
     ):
         command = option(command)

@@ -28,7 +28,7 @@ class _Lines:
     def advance(self, spent: int, budget: int, activity: str) -> None:
         if time.monotonic() - self._last > _QUIET_SECONDS:
             self._last = time.monotonic()
-            note(f"{spent:,} of {budget:,} rollouts ({activity}).")
+            note(f"{spent:,} of {budget:,} spent ({activity}).")
 
 
 class _Bar:
@@ -58,7 +58,7 @@ def _shown() -> Iterator[Progress]:
         bars.TextColumn("{task.description:<9}"),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
-        bars.TextColumn("rollouts"),
+        bars.TextColumn("spent"),
         bars.TimeElapsedColumn(),
     ]
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:

@@ -35,6 +35,8 @@ def candidates(as_json: bool) -> None:
             for c in found
         ]
         print_table(("ID", "State", "Title", "Why", "Branch"), rows)
+        if backtested := [c.id for c in found if c.evidence and c.evidence.method == "backtest"]:
+            say(f"\n{', '.join(backtested)}: {prose.BACKTEST_MEASURES}")
     else:
         say("There are no candidates yet. `climber nightly` and `climber propose` write them.")
 

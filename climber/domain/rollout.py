@@ -32,6 +32,11 @@ EditSet = frozenset[str]  # the ids of the edits that are applied to the base
 BASE: EditSet = frozenset()
 
 
+def unit(method: Method) -> str:
+    """What a night's budget counts."""
+    return "model call" if method == "backtest" else "rollout"
+
+
 class RolloutKey(NamedTuple):
     """All that decides how a rollout goes. No rollout is paid for twice under one key."""
 

@@ -84,6 +84,9 @@ class BacktestJobRunner(RolloutJobRunner):
     def _enter(self, rollout: Rollout, version: EditSet) -> RolloutResult:
         reply = self._replies.replies[rollout.run_id] = rollout.reply or {}
         result = super()._enter(rollout, version)
-        # A reply that goes round the step has not got it right, though the symptom is gone.
-        result.crashed = result.failed and not reply.get("mended")
+        # A reply that goes round a failed step has not got it right, though the symptom is gone.
+        is_departure = all(symptom.startswith(DEPARTURE) for symptom in result.symptoms)
+        faults = self._executor.library.recording(self._dev[rollout.case_id]).faults
+        goes_round = is_departure and reply.get("position") in faults
+        result.crashed = result.failed and (goes_round or not reply.get("mended"))
         return result

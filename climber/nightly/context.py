@@ -102,6 +102,12 @@ class NightContext:
     def prepare(self) -> None:
         """Gets the cases ready. Those of a case file are already."""
 
+    def calibrate(self) -> None:
+        """Runs what the scoring itself depends on, before any phase. A grader depends on nothing."""
+
+    def final_clusters(self) -> list[Cluster]:
+        return self.analyze()
+
     def _new_cache(self, stored: Iterable[Rollout]) -> RolloutCache:
         return RolloutCache(self.journal, self.record, self.settings, stored)
 

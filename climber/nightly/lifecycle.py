@@ -94,10 +94,17 @@ def run_night(night: NightContext, phases: Sequence[Phase] = ()) -> NightReport:
         night.connect()
         if why := night.obstacle():
             ending: NightEnding = "nothing_to_try" if record.searches else "untestable"
-            return NightReport(ending, clusters=night.analyze(), spend=night.models.spent, why=why)
+            return NightReport(
+                ending,
+                clusters=night.final_clusters(),
+                spend=night.models.spent,
+                why=why,
+                method=record.method,
+            )
         _begin(night)
         try:
             clones.announce(night.harness, night.journal, record.number)
+            night.calibrate()
             return _conclude(night, run_phases(night, phases or phases_of(night)) or usual)
         except KeyboardInterrupt:
             night.pool.stop()
@@ -166,7 +173,8 @@ def _conclude(night: NightContext, reason: NightEnding) -> NightReport:
     if record.kind == "check":
         _end(night, reason)
         return NightReport(reason, record.number, night.budget.spent, check=night.check, method=record.method)
-    clusters = night.analyze()
+    night.journal.fold()
+    clusters = night.final_clusters()
     review = ReviewState.load(night.harness, night.journal.store)
     if winner := night.candidates.by_id.get(record.winner or ""):
         write_packet(build_packet(review, winner), night.harness.config.root)

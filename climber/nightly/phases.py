@@ -49,6 +49,7 @@ def screen_by_backtest(night: NightContext) -> None:
         if screening.checkable:
             night.progress.note("Screening by backtest.")
             with screening.guarded():
+                screening.calibrate()
                 run_phases(screening, [prepare_search, find_failures, improve, finish_search])
             night.search.state.stack = screening.search.state.stack
             night.progress.note("The search goes on by rollouts.")

@@ -9,7 +9,7 @@ import msgspec
 from climber.domain.candidate import Candidate, Evidence
 from climber.domain.finding import Cluster
 from climber.domain.night import NightEnding
-from climber.domain.rollout import Method
+from climber.domain.rollout import Method, unit
 from climber.models import Spend
 from climber.review import prose
 from climber.review.blocks import Block, Code, Heading, Table
@@ -60,7 +60,8 @@ def describe_outcome(outcome: NightReport) -> dict[str, Json]:
 
 def _describe_check(evidence: Evidence) -> dict[str, Json]:
     fields = {
-        name: getattr(evidence, name) for name in ("gain", "verdict", "cases", "fixed", "broken", "breaches")
+        name: getattr(evidence, name)
+        for name in ("gain", "verdict", "cases", "fixed", "broken", "breaches", "method")
     }
     fields |= {"interval": [evidence.low, evidence.high], "suite": describe_suite(evidence)}
     return fields | {"warnings": prose.warnings(evidence)}
@@ -72,6 +73,7 @@ def _lay_out_check(evidence: Evidence) -> Iterator[Block]:
     yield f"{found}: {prose.span(evidence)} on {counted(evidence.cases, 'dev case')}."
     if evidence.verdict == "inconclusive" and evidence.suite_verdict in ("confirmed", "worse"):
         yield prose.on_own_cases(evidence)
+    yield from filter(None, [prose.measures(evidence)])
     yield from (f"But {breach}." for breach in evidence.breaches)
     yield from prose.warnings(evidence)
     for word, ids in (("Fixed", evidence.fixed), ("Broken", evidence.broken)):
@@ -85,7 +87,8 @@ def _lay_out_check(evidence: Evidence) -> Iterator[Block]:
 def lay_out_outcome(outcome: NightReport, prefix: str = "") -> Iterator[Block]:
     """`prefix` goes before the command to type next."""
     if outcome.night is None:
-        yield f"No rollouts were run. {outcome.why or ''}"
+        none = "Nothing was backtested" if outcome.method == "backtest" else "No rollouts were run"
+        yield f"{none}. {outcome.why or ''}"
         return
     if outcome.check:
         yield from _lay_out_check(outcome.check)
@@ -100,7 +103,8 @@ def lay_out_outcome(outcome: NightReport, prefix: str = "") -> Iterator[Block]:
         if spend.tokens
         else ""
     )
-    yield f"{counted(outcome.rollouts, 'rollout')}{tried}{paid}. {_ENDINGS.get(outcome.stop_reason, '')}"
+    spent = counted(outcome.rollouts, unit(outcome.method))
+    yield f"{spent}{tried}{paid}. {_ENDINGS.get(outcome.stop_reason, '')}"
     if outcome.clusters and outcome.stop_reason != "evaluated":
         yield Heading("What was failing")
         shown = outcome.clusters[:_CLUSTERS]

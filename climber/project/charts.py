@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from climber.errors import SetupError
+from climber.review.prose import BACKTEST_MEASURES
 from climber.store.holdout import without_text
 from climber.store.queries import Parameters
 from climber.store.run_search import RunFilter, matching_runs
@@ -161,7 +162,11 @@ class Charts:
             SELECT id, night, title, state, verdict, gain, low, high, base_score, score
             FROM candidates JOIN {GATE_SCORES} USING (id) WHERE verdict IS NOT NULL ORDER BY number
         """
-        return drawing.climb(self._sql(query, None))
+        chart = drawing.climb(self._sql(query, None))
+        query = f"SELECT id FROM {GATE_SCORES} WHERE gate_method = 'backtest' ORDER BY number"
+        if backtested := self._sql(query, None)["id"].to_list():
+            chart.title = f"{', '.join(backtested)}: {BACKTEST_MEASURES}"
+        return chart
 
     def _period(self, column: str, source: str, values: Parameters = None) -> str | None:
         """The unit of time that gives a readable number of bars, if any gives three."""

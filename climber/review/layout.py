@@ -6,10 +6,12 @@ from pathlib import Path
 import msgspec
 
 from climber.domain.candidate import LIVE, Candidate, Evidence
+from climber.domain.rollout import unit
 from climber.domain.run import Run
 from climber.repo.diff_lines import characters_added, parse_diff
 from climber.review import prose, trade
 from climber.review.blocks import Block, Code, Heading, Items, Table, as_markdown
+from climber.review.cuts import lay_out_cut
 from climber.review.packets import Pair, ReviewPacket, ShownEdit
 from climber.store.database import make_private_folder
 from climber.util.text import Json, as_text, counted, listed, one_line
@@ -18,6 +20,7 @@ _SIGNS = {"added": "+", "removed": "-"}
 _CLUSTERS, _IDS, _CASES = 8, 12, 5  # listed, where there are more
 _STEP_LENGTH = 2000
 _FOR_POOLING = ("scores", "first", "checks")
+_CUTS, _STEPS_BEFORE_CUT = 3, 6
 _EXPLAINED = ("id", "title", "rationale", "risks", "doubts", "also_fixes", "dev_gain", "needs", "is_rewrite")
 
 
@@ -113,7 +116,7 @@ def lay_out(packet: ReviewPacket, *, traces: bool = True) -> Iterator[Block]:
             else "."
         )
     if traces:
-        yield Items([_contrast(pair) for pair in packet.fixed[:_CASES]])
+        yield from _contrasts(packet.fixed[:_CASES])
     if lines := faults(packet):
         yield from (Heading("Is the fault gone?", 3), Items(lines))
     yield from _what_got_worse(packet, traces)
@@ -133,6 +136,9 @@ def faults(packet: ReviewPacket) -> list[str]:
 
 def lay_out_case(pair: Pair) -> Iterator[Block]:
     yield Heading(f"Case {pair.case_id}", 1)
+    if pair.cut is not None:
+        yield from lay_out_cut(pair.before, pair.after, pair.cut)
+        return
     for side, run in (("On the base", pair.before), ("On the candidate", pair.after)):
         yield Heading(f"{side}: {run.outcome if run else 'not run'}")
         for step in run.steps if run else []:
@@ -236,7 +242,7 @@ def _what_got_worse(packet: ReviewPacket, traces: bool) -> Iterator[Block]:
         yield "No holdout case scored lower."
     if candidate.dev_broken:
         yield f"{counted(len(candidate.dev_broken), 'dev case')} passed on the base and failed in the search."
-        yield Items([_contrast(pair) for pair in packet.broken[: 2 * _CASES]] if traces else [])
+        yield from _contrasts(packet.broken[: 2 * _CASES] if traces else [])
     yield from filter(None, [prose.unseen_harm(evidence)])
 
 
@@ -260,7 +266,9 @@ def price(packet: ReviewPacket) -> str:
     growth = characters_added(packet.diff)
     said = f"The harness {'grows' if growth >= 0 else 'shrinks'} by {counted(abs(growth), 'character')}."
     return said + (
-        f" Night {packet.night.number} used {counted(packet.rollouts, 'rollout')}." if packet.night else ""
+        f" Night {packet.night.number} used {counted(packet.rollouts, unit(packet.night.method))}."
+        if packet.night
+        else ""
     )
 
 
@@ -305,6 +313,14 @@ def _brief(run: Run) -> str:
         else f"it answered {one_line(as_text(run.output), 80)}"
     )
     return f'"{one_line(run.input, 120)}": {why}'
+
+
+def _contrasts(pairs: list[Pair]) -> Iterator[Block]:
+    yield Items([_contrast(pair) for pair in pairs if pair.cut is None])
+    for pair in pairs[:_CUTS]:
+        if pair.cut is not None:
+            yield Heading(f"Case {pair.case_id}", 3)
+            yield from lay_out_cut(pair.before, pair.after, pair.cut, _STEPS_BEFORE_CUT)
 
 
 def _contrast(pair: Pair) -> str:

@@ -14,6 +14,7 @@ from climber.repo.edits import span_of
 from climber.repo.repository import GitError
 from climber.review import prose
 from climber.review.attribution import ChangedCases, attribute_cases
+from climber.review.cuts import at_the_cut
 from climber.review.revisions import RevisionOffer, is_winner, offer_for, open_offer
 from climber.review.state import ReviewState
 from climber.store import Connection, holdout
@@ -21,6 +22,7 @@ from climber.store.cases import dev_inputs, retire, sync_cases
 from climber.store.nights import count_charges, load_case_rollouts
 from climber.store.replies import cases_that_fit
 from climber.store.runs import load_runs
+from climber.store.sealing import split_of_step, unseal
 from climber.util.text import counted, one_line
 
 _EXAMPLES = 2  # runs for each cluster
@@ -46,6 +48,7 @@ class Pair:
     case_id: str
     before: Run | None
     after: Run | None
+    cut: int | None = None  # for a backtest: both have the recorded steps up to here
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,10 @@ def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = Fa
 def open_case(review: ReviewState, candidate: Candidate, case_id: str) -> tuple[Pair, bool]:
     """One case's transcripts, and whether showing them has retired it from the holdout to dev."""
     config = review.harness.config
+    with review.store.read() as connection:
+        is_recorded = split_of_step(connection, case_id) is not None
+    if is_recorded or config.is_backtest:
+        return _open_step(review, candidate, case_id)
     case = next(
         (case for case in sync_cases(config, review.store, required=True) if case.id == case_id), None
     )
@@ -159,6 +166,15 @@ def open_case(review: ReviewState, candidate: Candidate, case_id: str) -> tuple[
             retire(connection, case)
         sync_cases(config, review.store, required=True)
     return pair, case.split == "holdout"
+
+
+def _open_step(review: ReviewState, candidate: Candidate, case_id: str) -> tuple[Pair, bool]:
+    with review.store.read() as connection:
+        [pair] = _pairs(connection, candidate, [case_id], load_case_rollouts(connection, [case_id]))
+    if pair.before is None and pair.after is None:
+        raise SetupError(f'The case "{one_line(case_id)}" was not run for {candidate.id}.')
+    with review.store.write() as connection:
+        return pair, unseal(connection, case_id)
 
 
 def _failing(connection: Connection, edits: list[Candidate]) -> list[Failing]:
@@ -194,7 +210,13 @@ def _pairs(
     chosen = {case_id: _choose(candidate, case_id, rollouts) for case_id in ids}
     loaded = load_runs(connection, [r.run_id for sides in chosen.values() for r in sides if r])
     runs = {run.run_id: run for run in loaded}
-    return [Pair(id, *(runs.get(r.run_id) if r else None for r in sides)) for id, sides in chosen.items()]
+    pairs = []
+    for case_id, sides in chosen.items():
+        (before, after), cut = at_the_cut(
+            connection, sides, [runs.get(r.run_id) if r else None for r in sides]
+        )
+        pairs.append(Pair(case_id, before, after, cut))
+    return pairs
 
 
 def _choose(candidate: Candidate, case_id: str, rollouts: list[Rollout]) -> list[Rollout | None]:

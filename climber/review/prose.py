@@ -20,6 +20,7 @@ REWRITTEN = (
     "That is what lands. The edits below were found and tested one at a time, and a model then rewrote them "
     "as one change. Their lines are shown as they were first written."
 )
+BACKTEST_MEASURES = "This is a backtest: it measures recorded steps, not whole conversations."
 
 _MEASURES = {"tokens": "tokens", "usd": "dollars", "seconds": "time"}
 _SURELY_GONE = 6  # failures that all fall on the base's side by chance less than once in 50
@@ -50,6 +51,11 @@ def suite_span(evidence: Evidence) -> str:
 def _leads_with_suite(evidence: Evidence) -> bool:
     is_open = evidence.verdict == "inconclusive" and not evidence.is_cheaper
     return is_open and evidence.suite_verdict in ("confirmed", "worse")
+
+
+def measures(evidence: Evidence) -> str | None:
+    """What a backtest's gain is a gain in. Whatever shows that gain shows this too."""
+    return BACKTEST_MEASURES if evidence.method == "backtest" else None
 
 
 def state(candidate: Candidate) -> str:
@@ -100,6 +106,10 @@ def _file_change(file: FileDiff) -> str:
 
 
 def summary(candidate: Candidate) -> str:
+    return " ".join(filter(None, [_summary(candidate), candidate.evidence and measures(candidate.evidence)]))
+
+
+def _summary(candidate: Candidate) -> str:
     """The strongest statement that is true. If that is of the holdout's own cases, it says so."""
     if (evidence := candidate.evidence) and _has_no_case(evidence):
         return f"{label(candidate).capitalize()}: every holdout case has a near-duplicate in dev."
@@ -286,8 +296,11 @@ def warnings(evidence: Evidence) -> list[str]:
     if unread := evidence.unread:
         files = ", ".join(one_line(path, 60) for path in unread[:3]) + (" and more" if unread[3:] else "")
         said.append(
-            f"The agent never opened what changed ({files}) in its copy, so the change was not tested. If it "
-            "should have, it may be reading your checkout: try `climber doctor`."
+            f"What changed in {files} reaches no recorded request, so that part is untestable by backtest. "
+            "That is no sign that it is harmless."
+            if evidence.method == "backtest"
+            else f"The agent never opened what changed ({files}) in its copy, so the change was not tested. "
+            "If it should have, it may be reading your checkout: try `climber doctor`."
         )
     return said
 

@@ -84,6 +84,13 @@ class TranscriptView:
         at = sum(line.position < around for line in self.lines) if around is not None else len(self.lines)
         return self.lines[max(min(last, at - most // 2), 0) :][:most]
 
+    def up_to(self, cut: int) -> list[TranscriptLine]:
+        """The last recorded steps before a backtest's cut."""
+        return [line for line in self.lines if line.position < cut and line.step.kind != "system"][-_BESIDE:]
+
+    def from_on(self, cut: int) -> list[TranscriptLine]:
+        return [line for line in self.lines if line.position >= cut]
+
     def counterpart(self, other: "TranscriptView") -> int | None:
         """The step to set beside the other run's failing one: the like call, or else the same place."""
         if other.failing is None or other.failing == other.lines[-1].position:
@@ -179,6 +186,7 @@ class Compared(NamedTuple):
     case_id: str
     before: TranscriptView | None
     after: TranscriptView | None
+    cut: int | None = None
 
 
 def compare(connection: Connection, pairs: Sequence[Pair]) -> list[Compared]:
@@ -188,4 +196,6 @@ def compare(connection: Connection, pairs: Sequence[Pair]) -> list[Compared]:
     def transcript(run: Run | None) -> TranscriptView | None:
         return TranscriptView(run, [f for f in findings if f.run_id == run.run_id]) if run else None
 
-    return [Compared(pair.case_id, transcript(pair.before), transcript(pair.after)) for pair in pairs]
+    return [
+        Compared(pair.case_id, transcript(pair.before), transcript(pair.after), pair.cut) for pair in pairs
+    ]

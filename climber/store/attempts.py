@@ -48,8 +48,12 @@ def load_outcomes(connection: Connection, edit_ids: Iterable[str]) -> list[CaseO
             SELECT
                 run_id, (body -> 'edits')::VARCHAR[] AS edits, o.case_id, own_outcome, o.ended_at,
                 [body ->> 'base_files', o.agent, o.grader] AS setting
-            FROM internal.rollouts o JOIN internal.visible_runs USING (run_id)
+            FROM internal.rollouts o JOIN internal.runs USING (run_id)
             WHERE purpose NOT IN ('gate', 'check', 'control', 'try', 'rewrite') AND own_outcome != 'unknown'
+                AND if(
+                    method = 'backtest', run_id NOT IN (FROM internal.holdout_runs),
+                    run_id IN (SELECT run_id FROM internal.visible_runs)
+                )
         ), own AS (FROM searched WHERE list_has_any(edits, from_json(?, '["VARCHAR"]')))
         SELECT case_id, edits, own_outcome = 'pass', cluster_id
         FROM searched LEFT JOIN internal.members USING (run_id)

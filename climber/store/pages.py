@@ -6,6 +6,7 @@ from climber.domain.finding import OTHER
 from climber.store.database import Connection, records
 from climber.store.holdout import IS_HOLDOUT_RUN, without_text
 from climber.store.scope import IN_SCOPE, Scope
+from climber.store.sealing import split_of_step
 
 PAGE = 50  # rows
 
@@ -32,7 +33,7 @@ def count_unanalyzed(connection: Connection) -> int:
 
 def split_of(connection: Connection, case_id: str) -> str | None:
     rows = records(connection, "SELECT split FROM cases WHERE case_id = ?", [case_id])
-    return rows[0]["split"] if rows else None
+    return rows[0]["split"] if rows else split_of_step(connection, case_id)
 
 
 def cluster_titles(connection: Connection, scope: Scope) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from climber.config import Config
 from climber.store import clusters
 from climber.store.database import AMONG, Connection, insert, listed
-from climber.util.text import digest
+from climber.util.text import digest, storable
 
 _SEALED_ONE_IN = 3
 _GREETING = 20  # characters. A shorter first message says too little to make two runs the same
@@ -79,6 +79,13 @@ def unseal(connection: Connection, run_id: str) -> bool:
     families = ([member.run_id for member in family] for family in _families(_members(connection)))
     _save(connection, dict.fromkeys(next((ids for ids in families if run_id in ids), [run_id]), False))
     return True
+
+
+def split_of_step(connection: Connection, case_id: str) -> str | None:
+    """For a case that a backtest has run."""
+    query = """SELECT if(bool_or(run_id IN (FROM internal.holdout_runs)), 'holdout', 'dev')
+        FROM internal.rollouts WHERE method = 'backtest' AND case_id = ? HAVING count(*) > 0"""
+    return next((split for (split,) in connection.execute(query, [storable(case_id)]).fetchall()), None)
 
 
 def sides_key(connection: Connection) -> list[tuple[int, int]]:

@@ -11,7 +11,8 @@ GATE_SCORES = """(
     SELECT
         id, number,
         (body ->> '$.evidence.base_score')::DOUBLE AS base_score,
-        (body ->> '$.evidence.score')::DOUBLE AS score
+        (body ->> '$.evidence.score')::DOUBLE AS score,
+        body ->> '$.evidence.method' AS gate_method
     FROM internal.candidates
 )"""
 

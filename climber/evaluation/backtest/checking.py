@@ -29,6 +29,7 @@ from climber.util.text import one_line
 
 DEPARTURE = "departure"  # the kind of finding for a reply that shows no known fault, and is not right either
 MOST_CALLS = 4  # at one turn. A model that is still reading by then has not reached the step
+_NEVER_RIGHT = ("invalid_arguments", "empty_reply", "truncated_reply")  # whether or not any run has failed so
 
 # Gives the model's next reply, after the steps that it has taken since the cut.
 AskModel = Callable[[Sequence[Step]], Reply]
@@ -118,7 +119,8 @@ class StepCheck:
             found = self._checks.find_in_start(self._transcript(steps), self._is_over(steps))
             self._seen[key] = found and [
                 finding
-                for finding in filter(self._checks.is_fault, found)
+                for finding in found
+                if self._checks.is_fault(finding) or finding.kind in _NEVER_RIGHT
                 if finding.position is None or finding.position >= self._turn.position
             ]
         return self._seen[key]
@@ -161,7 +163,10 @@ class StepCheck:
         return any(self._among(call, ahead) for call in reply.calls)
 
     def _is_like(self, recorded: Step, call: Step) -> bool:
-        return recorded.name == call.name and not differences(recorded, call, self._recording.told)
+        free = self._habits.free.get(call.name or "", set())
+        return recorded.name == call.name and free.issuperset(
+            differences(recorded, call, self._recording.told)
+        )
 
     def _among(self, call: Step, recorded: Sequence[Step]) -> bool:
         return any(self._is_like(other, call) for other in recorded)

@@ -18,6 +18,7 @@ _USUAL_CHANGE, _USUAL = 0.1, 0.25
 class Habits:
     def __init__(self, sound: Iterable[Turn], every: Iterable[Turn]) -> None:
         """`sound` are the turns that have no fault."""
+        self.free: dict[str, set[str]] = {}  # by tool, the arguments that the model picks freely
         self._next: dict[str, Counter[str]] = defaultdict(Counter)
         self._forms: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         self._accepted: Counter[str] = Counter()

@@ -52,8 +52,9 @@ class Library:
         self.key = digest(learnt, [recording.run.run_id for recording in self.dev])  # changes with any check
         self.check = cache(self._check)
 
-    def __contains__(self, run_id: str) -> bool:
-        return run_id in self._by_id
+    def set_free_arguments(self, free: dict[str, set[str]]) -> None:
+        self.habits.free = free
+        self.key = digest(self.key, {tool: sorted(paths) for tool, paths in free.items()})
 
     def recording(self, case: Case) -> Recording:
         return self._by_id[case.metadata["run"]]

@@ -1,7 +1,6 @@
 """Which runs are asked again, and at which steps. It is all fixed before any reply is seen.
 
-A case's metadata names its run and its steps. For the search a case is one step, since that is all that a
-screen needs. For a comparison it is one run, which passes if all its chosen steps do.
+A case is one run, and its metadata names the steps. It passes if all of them do.
 """
 
 import random
@@ -15,7 +14,7 @@ from climber.evaluation.backtest.turns import Turn
 from climber.util.text import as_text, input_key
 
 _MOST_FAULTS = 3  # steps of one run. Later ones mostly follow from those
-_OTHER_STEPS = 2  # of one run, beside those that the edits aim at
+_OTHER_STEPS = 2  # of one run at the gate, beside those that the edits aim at
 # How much each kind of step is favoured. A read is seldom why a run fails, and prose cannot be compared.
 _CHANGE, _TEXT, _READ = 4.0, 1.0, 0.5
 # An edit tips an agent where it already wavers. Giving up in 2% of runs at some point doubles its weight.
@@ -29,14 +28,22 @@ def steps_of(case: Case) -> list[int]:
     return list(case.metadata["steps"])
 
 
-def step_cases(recordings: Sequence[Recording], habits: Habits) -> list[Case]:
-    """Of each run, the steps that went wrong and one that went well."""
+def step_case(recording: Recording, position: int) -> Case:
+    return _case(f"{recording.run.run_id}:{position}", recording, [position], "dev")
+
+
+def sound_steps(recordings: Sequence[Recording], habits: Habits) -> list[Case]:
+    """One step that went well of each run that has any."""
+    return [step_case(each, at) for each in recordings for at in _sample(each, each.sound, habits, 1)]
+
+
+def search_cases(recordings: Sequence[Recording], habits: Habits) -> list[Case]:
+    """Each run with the steps that went wrong, and one that went well. So harm can show in any case: were
+    the failed steps cases of their own, the edits for the steps at which it shows would take the blame."""
     cases = []
-    for recording in recordings:
-        run_id = recording.run.run_id
-        sound = _sample(recording, recording.sound, habits, 1)
-        for position in (*sorted(recording.faults)[:_MOST_FAULTS], *sound):
-            cases.append(_case(f"{run_id}:{position}", recording, [position], "dev"))
+    for each in recordings:
+        if steps := [*sorted(each.faults)[:_MOST_FAULTS], *_sample(each, each.sound, habits, 1)]:
+            cases.append(_case(each.run.run_id, each, sorted(steps), "dev"))
     return cases
 
 

@@ -177,13 +177,16 @@ class BacktestExecutor:
         started: float | None,
     ) -> Execution:
         """Steps go in order, so that each request starts as the last did. The first failure ends the case."""
-        result, shown = StepResult([], []), {}
+        result, asked, mended = StepResult([], []), [], []
+        shown: dict[str, Json] = {}
         for position in steps_of(case):
             check = self.library.check(case.metadata["run"], position)
             result = check.replay(asking_at(position), judge)
-            shown = {"position": position, "messages": to_messages(result.steps)}
+            asked.append((position, to_messages(result.steps)))
+            shown = {"position": position, "messages": asked[-1][1], "steps": asked}
+            mended += result.mended
             if result.findings:
-                shown |= {"findings": list(map(asdict, result.findings)), "mended": result.mended}
+                shown |= {"findings": list(map(asdict, result.findings)), "mended": mended}
                 shown |= {"kept": check.kept_rules(result.steps)}
                 break
         usage = [reply.usage or Usage(0, 0) for reply in said.replies]

@@ -13,11 +13,14 @@ from climber.config import Settings
 from climber.domain.candidate import IN_SEARCH, Candidate, Evidence
 from climber.domain.case import Case, Split
 from climber.domain.finding import Cluster
+from climber.domain.messages import to_steps
 from climber.domain.near_duplicates import NearDuplicates
 from climber.domain.night import Night
-from climber.domain.rollout import Rollout
+from climber.domain.rollout import BASE, Rollout
+from climber.domain.run import Step
 from climber.errors import OutageError, SetupError
 from climber.evaluation.backtest import selection
+from climber.evaluation.backtest.free_arguments import find_free_arguments
 from climber.evaluation.backtest.library import Library
 from climber.evaluation.backtest.recordings import CHECKABLE
 from climber.evaluation.backtest.requests import Rebuilder
@@ -27,7 +30,7 @@ from climber.evaluation.executors.backtest import BacktestExecutor
 from climber.evaluation.gate import plan
 from climber.evaluation.preflight import FEWEST_CASES
 from climber.evaluation.rollouts.backtest import BacktestCache, BacktestPool
-from climber.evaluation.rollouts.cache import RolloutCache
+from climber.evaluation.rollouts.cache import RolloutCache, RolloutRequest
 from climber.evaluation.rollouts.outages import OutageMonitor
 from climber.evaluation.rollouts.pool import RolloutPool
 from climber.evaluation.search import policy
@@ -50,6 +53,7 @@ from climber.util.text import counted
 # further.
 MOST_DEV_RUNS, MOST_SEALED_RUNS = 1000, 2000
 _MOST_REASONS = 3
+_CALIBRATION_SHARE = 0.08  # the most of the budget that goes to finding free arguments
 # Of the search's budget, where there are rollouts too. They keep the rest, to check the stack on whole runs
 # and for the faults that no recorded step shows.
 _SCREENING_SHARE = 0.85
@@ -77,8 +81,8 @@ class BacktestNight(NightContext):
         self._executor.load(library, self._rebuilder, asking_judge(config, self.models))
         with self.journal.store.read() as connection:
             self._clusters = with_own_signatures(connection, self._stored, library)
-        self.known_clusters, self.checks = {cluster.id: cluster for cluster in self._clusters}, library.key
-        steps = selection.step_cases(library.dev, library.habits) if record.searches else []
+        self.known_clusters = {cluster.id: cluster for cluster in self._clusters}
+        steps = selection.search_cases(library.dev, library.habits) if record.searches else []
         self.cases = [*steps, *self._run_cases(None, "holdout")]
         # The guards keep the text of both holdouts out of edits.
         held_out = [case for case in self.project.cases if case.split == "holdout"]
@@ -87,6 +91,21 @@ class BacktestNight(NightContext):
             remark := check_enough_runs(settings, library, self._rebuilder, record.kind != "check")
         ):
             self.progress.note(remark)
+
+    def calibrate(self) -> None:
+        """The seeds are fixed, so a night that resumes does not pay for this again."""
+        base, seed = self.versions.built(BASE), self.record.seed_for("free arguments")
+        ceiling = int(_CALIBRATION_SHARE * self.record.budget) + (
+            0 if self.main is self else self.budget.spent
+        )
+
+        def ask(cases: list[Case]) -> list[list[Step]]:
+            self.pool.outages.add_cases(cases)
+            done = self.pool.run([RolloutRequest(base, case, "control", seed) for case in cases], ceiling)
+            return [to_steps(r.reply["messages"]) if r and r.reply else [] for r in done]
+
+        self.library.set_free_arguments(find_free_arguments(self.library.dev, ask))
+        self.checks = self.library.key
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -132,11 +151,8 @@ class BacktestNight(NightContext):
 
     @cached_property
     def search(self) -> Search:
-        """The search's gains are shares of steps, and a run has several. So length costs that much less."""
-        goal, state = self.settings.goal, self.runner.state
-        per_run = max(1, len(state.cases) / max(1, len(self.library.dev)))
-        goal = goal.model_copy(update={"characters_per_point": goal.characters_per_point * per_run})
-        return Search(state, self.runner, Trials(self._studies, self.record.seed_for("optuna")), goal)
+        trials = Trials(self._studies, self.record.seed_for("optuna"))
+        return Search(self.runner.state, self.runner, trials, self.settings.goal)
 
     @property
     def checkable(self) -> list[Cluster]:
@@ -148,6 +164,10 @@ class BacktestNight(NightContext):
         """Those with a cause that no check can see in a new reply, such as a user's complaint."""
         seen = {cluster.id for cluster in self._clusters}
         return [c for c in self._stored if is_cause(c) and c.id not in seen and c.kind not in CHECKABLE]
+
+    def final_clusters(self) -> list[Cluster]:
+        """No reply of a backtest is analyzed, so they are as they were."""
+        return self._stored
 
     def propose_untested_fixes(self) -> None:
         self.progress.note(f"{counted(len(self.checkable), 'cluster')} of failures can be backtested.")

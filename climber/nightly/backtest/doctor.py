@@ -95,9 +95,11 @@ class BacktestDoctor:
                 check_enough_runs(self._settings, library, rebuilder, needs_sealed=True)
             yield self._check_runs(library)
             yield from self._check_privacy([*dev, *sealed])
-            if cases := selection.step_cases(library.dev, library.habits):
-                random.Random(_SEED).shuffle(cases)
-                yield self._check_model(library, rebuilder, cases)
+            if cases := selection.search_cases(library.dev, library.habits):
+                sound = selection.sound_steps(library.dev, library.habits)
+                for each in (cases, sound):
+                    random.Random(_SEED).shuffle(each)
+                yield self._check_model(library, rebuilder, sound)
                 yield self._check_cost(library, rebuilder, cases[:_SIZED_STEPS])
 
     def _check_commands(self) -> None:
@@ -154,11 +156,10 @@ class BacktestDoctor:
 
     def _check_model(self, library: Library, rebuilder: Rebuilder, cases: list[Case]) -> Check:
         name, report = self._backtest.model, self.report
-        sound = [case for case in cases if selection.steps_of(case)[0] not in library.recording(case).faults]
-        if not (self._most_calls and sound):
+        if not (self._most_calls and cases):
             why = "no recorded step is known to have gone well" if self._most_calls else "--calls is 0"
             return Check("model", f"{name} was not asked, because {why}", True)
-        self._ask(library, rebuilder, sound)
+        self._ask(library, rebuilder, cases)
         detail = (
             f"{name} repeated the recorded action at {report.repeated} of {counted(report.steps, 'step')} "
             f"that went well, in {counted(report.calls, 'call')}"
@@ -204,7 +205,7 @@ class BacktestDoctor:
         usage = [one for one in self._usage if one.input_tokens]
         for case in () if usage else cases:
             request = rebuilder.request(
-                self._harness.base, library.recording(case).run, *selection.steps_of(case)
+                self._harness.base, library.recording(case).run, selection.steps_of(case)[-1]
             )
             usage.append(Usage(tokens(request), _USUAL_REPLY))
         calls, report = self._settings.night.budget, self.report

@@ -17,7 +17,10 @@ from climber.cli import main
 from climber.errors import ClimberError
 from climber.evaluation.executors.dask import client, transfer
 from climber.evaluation.executors.protocol import BuildError
+from tests import backtests
+from tests.commands import cli
 from tests.evaluation.executors.helpers import CASE, prepared, roll, started
+from tests.model_server import ModelServer
 from tests.processes.helpers import needs_bubblewrap, until
 from tests.projects import GRADER, Project, python
 
@@ -325,3 +328,13 @@ def test_what_is_wrong_on_the_client_is_said_plainly(tmp_path, monkeypatch):
         assert "at most 256 MiB of files, and weights" in run(project, *night, code=2)
         monkeypatch.setitem(sys.modules, "distributed", None)
         assert "pip install 'harness-climber[dask]'" in run(project, *night, code=2)
+
+
+def test_a_backtests_calls_are_made_on_the_workers(tmp_path, workers, cluster):
+    with ModelServer(backtests.model) as server:
+        model = {'models."openai:desk"': {"base_url": server.openai_url}}
+        project = backtests.parcel_desk(tmp_path / "desk", range(100, 160), **model)
+        project.branch("prefix", {"prompt.md": backtests.PROMPT + backtests.PREFIX + backtests.STANDARD})
+        done = cli(project, "evaluate", "prefix", "--budget", 80, "--json", "--scheduler", cluster.address)
+    assert "Dask: 2 workers" in done.stderr
+    assert done.json["winner"]["gain"] > 0.2 and len(server.requests) == done.json["rollouts"] <= 80

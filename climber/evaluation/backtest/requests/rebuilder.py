@@ -73,7 +73,14 @@ class Rebuilder:
 
     def positions(self, run: Run) -> list[int]:
         """The replies whose request can be rebuilt, and holds something editable."""
-        return [at for at in reply_positions(run) if self._obstacle_at(run, at) is None]
+        replies = reply_positions(run)
+        # In one plain conversation each request holds the one before, so its two ends speak for all.
+        is_plain = all(
+            s.shown is None and not s.agent and (s.parent is None or s.kind == "tool") for s in run.steps
+        )
+        if is_plain and not any(self._obstacle_at(run, at) for at in {*replies[:1], *replies[-1:]}):
+            return replies
+        return [at for at in replies if self._obstacle_at(run, at) is None]
 
     def obstacle(self, run: Run) -> str | None:
         """Why no step of a run can be asked again. None if one can."""
