@@ -67,7 +67,7 @@ def served(repo: Path, http: bool) -> Iterator[Callable[[], int]]:
         model = WorldModel(desk.load(repo))
         with (
             mock.patch.dict(os.environ, OPENAI_BASE_URL="http://127.0.0.1/unused"),
-            mock.patch("climber.models.waiting.Patience.follow", lambda _, source: source),  # It never stalls.
+            mock.patch("climber.models.waiting.Patience.follow", lambda _, source: source),
             mock.patch("climber.models.openai_either.ChatOrResponses", lambda _: model),
         ):
             yield lambda: model.calls
