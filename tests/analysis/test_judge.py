@@ -6,8 +6,8 @@ from climber.config import load_config
 from climber.errors import SetupError
 from climber.models import ModelError, Models
 from climber.models.protocol import Reply, Usage
-from climber.models.scripted import Scripted
 from tests.analysis.runs import call, run, several
+from tests.models.scripted import Scripted
 from tests.test_docs import TOP, blocks
 
 SETTINGS = """

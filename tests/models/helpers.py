@@ -1,6 +1,6 @@
 from climber.config import Settings
 from climber.models import Models
-from climber.models.scripted import Scripted
+from tests.models.scripted import Scripted
 
 APIS = ["openai:m", "anthropic:m", "openai:responses"]
 

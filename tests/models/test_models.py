@@ -13,12 +13,12 @@ from climber.errors import SetupError, SpendingCapError
 from climber.models import ModelError, Models, Spend
 from climber.models.protocol import Reply, Usage
 from climber.models.quoting import quote, quoted
-from climber.models.scripted import Scripted
 from climber.models.shapes import read_shape, strict_schema
 from climber.models.sizes import clip, clip_all, size
 from climber.models.spending import priced
 from tests.model_server import ModelServer
 from tests.models.helpers import APIS, scripted, settings_for
+from tests.models.scripted import Scripted
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()), max_size=300)
 

@@ -9,10 +9,10 @@ from climber.config import load_config
 from climber.domain.run import Step
 from climber.models import Models
 from climber.models.protocol import Reply, Usage
-from climber.models.scripted import Scripted
 from climber.store import clusters as stored
 from climber.store.nights import load_concerns
 from tests.analysis.runs import call, run, several
+from tests.models.scripted import Scripted
 
 SETTINGS = """
 [analysis]
