@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from climber.agent.loop import Loop, Verifier
@@ -28,7 +27,6 @@ class Assembly:
     """It raises SetupError now, and not in the middle of a run, for whatever a sub-agent lacks."""
 
     top: "Harness"
-    started_in: Path  # the current folder when it was loaded, which may not be the workspace
     verifier_for: Callable[["Harness"], Verifier | None]
     person: Person | None = None
 
@@ -46,7 +44,7 @@ class Assembly:
         """Toolkits are made anew for each run, since they hold its workspace, cookies and unsaved notes."""
         tools = [
             *harness.tools,
-            *open_toolkits(harness.folder, harness.settings, self.top.folder, self.started_in),
+            *open_toolkits(harness.folder, harness.settings, self.top.folder, self.top.loaded_in),
         ]
         for name, agent in harness.agents.items():
             own = self._tools(agent)

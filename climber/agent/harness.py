@@ -51,8 +51,8 @@ class Harness:
                 )
             self.agents[place.name] = Harness(place, max_depth=self.settings.max_depth - 1)
         self.tools, self.hooks = load_code(folder)
-        self._started_in = Path.cwd()
-        Assembly(self, self._started_in, lambda _: None).check()
+        self.loaded_in = Path.cwd()  # which may not be the workspace
+        Assembly(self, lambda _: None).check()
 
     def models(self, project: Settings | None = None, spent: Spend = _NOTHING) -> Models:
         """Under this harness's caps. What `project` says of a model comes before what the harness says."""
@@ -86,7 +86,7 @@ class Harness:
             told = {name: value for name, value in given.items() if harness is self or name != "input"}
             return Verification(harness.folder, harness.settings.verify, harness.schema, models, person, told)
 
-        return Assembly(self, self._started_in, verification, person).loop(model)
+        return Assembly(self, verification, person).loop(model)
 
     def remember(self, correction: str) -> None:
         """Adds a line to memory.md, unless it is there."""

@@ -28,6 +28,21 @@ def unbound(signed: tuple[Json, ...]) -> tuple[Json, ...]:
     return tuple(block for block in signed if SOURCE in block)
 
 
+def handed_on(messages: Sequence[Message], *, has_tools: bool) -> list[Message]:
+    """For another loop to go on from. Some providers refuse calls in a request that defines no tools."""
+    if has_tools:
+        return [replace(message, signed=unbound(message.signed)) for message in messages]
+    return [
+        Message("user", f"The call returned: {message.text}")
+        if message.role == "tool"
+        else Message(
+            message.role,
+            "\n".join([message.text, *(f"I call {c.name}({c.arguments})" for c in message.calls)]).strip(),
+        )
+        for message in messages
+    ]
+
+
 def as_turns(examples: Sequence[tuple[str, str]], limit: int) -> list[Message]:
     """As many as fit, the latest first: a correction is added at the end."""
     turns: list[Message] = []

@@ -43,7 +43,7 @@ def entry_for(url: "URL") -> str:
 
 
 def is_listed(url: "URL", entries: Sequence[str]) -> bool:
-    for parts in filter(None, map(_ENTRY.fullmatch, entries)) if url.scheme in _PORTS else ():
+    for parts in filter(None, map(_ENTRY.fullmatch, entries)) if web_address(str(url)) else ():
         listed = web_address(f"http://{parts[2]}")
         assert listed
         host, wanted = url.raw_host.lower().rstrip(b"."), listed.raw_host.lower().rstrip(b".")

@@ -67,6 +67,7 @@ class NestedLoop(Loop):
         }
         hooks = [*own.pop("hooks", ()), *(outer.hooks if speaks else map(_outward_only, outer.hooks))]
         state.prompts = state.prompts or list(filter(None, prompts))  # The trace keeps those of the start.
+        state.tool_names = [tool.name for tool in own.get("tools", ())]
         system = "\n\n".join(filter(None, prompts))
         fields: dict[str, Any] = inherited | own | {"system": system, "hooks": hooks, "state": state}
         return cls(outers=outer._lineage(), speaks=speaks, **fields)

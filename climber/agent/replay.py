@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import pairwise, zip_longest
-from pathlib import Path
 from typing import Any
 
 from climber.agent import reports
@@ -22,7 +21,7 @@ from climber.agent.tools import Mistake
 from climber.config import ModelSettings, Settings
 from climber.domain.messages import to_steps
 from climber.domain.run import Step
-from climber.domain.speakers import RELAYED
+from climber.domain.speakers import RELAYED, function_of
 from climber.models import Model, ModelError, Models
 from climber.models.protocol import Reply, Request, Text, ToolCall
 from climber.util.text import Json
@@ -94,9 +93,7 @@ def replay(harness: Harness, steps: list[Step], replies: list[Reply] | None = No
         verdict, _, feedback = (step.output or "").partition(" ")
         return Grade(may_pass and verdict == "Passed.", feedback, grader=step.name or "grader")
 
-    assembly = Assembly(
-        harness, Path.cwd(), lambda agent: partial(verify, agent), lambda _: Grade(False, _SKIPPED)
-    )
+    assembly = Assembly(harness, lambda agent: partial(verify, agent), lambda _: Grade(False, _SKIPPED))
     loop = assembly.loop(models.get(_MODEL))
     loop.max_turns, loop.attempts = sys.maxsize, len(replies)
     os.environ["CLIMBER_REPLAY"] = "1"
@@ -157,7 +154,7 @@ def _results(steps: list[Step]) -> dict[str, str]:
 
 
 def _is_functions(step: Step) -> bool:
-    return (step.agent or "").endswith("()")
+    return function_of(step.agent) is not None
 
 
 def _partings(recorded: list[Step], replayed: list[Step], stopped: bool) -> Iterator[Parting]:

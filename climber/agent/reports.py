@@ -9,6 +9,7 @@ from climber.agent.modules import locate
 from climber.agent.nesting import every_tool
 from climber.agent.steps import Paused, Stop
 from climber.agent.tools import Tool, is_passing
+from climber.domain.speakers import OFFERED
 from climber.errors import ClimberError
 from climber.models import ModelError, Spend
 from climber.models.faults import is_denial
@@ -21,10 +22,11 @@ def report(loop: Loop, stop: Stop, spent: Spend) -> dict[str, Json]:
     for tool in every_tool(loop.tools):
         known.setdefault(tool.name, tool)
     tools = [{"type": "function", "function": msgspec.structs.asdict(tool.spec)} for tool in known.values()]
+    own = {OFFERED: [tool.name for tool in loop.tools]} if len(known) > len(loop.tools) else {}
     return {
         "output": stop.output,
         "stop_reason": stop.reason,
-        "messages": [{"role": "system", "content": loop.system}, *loop.state.flattened()],
+        "messages": [{"role": "system", "content": loop.system, **own}, *loop.state.flattened()],
         "tools": tools,
         "usage": {"input_tokens": spent.input_tokens, "output_tokens": spent.output_tokens},
         "cost_usd": spent.usd or None,

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from climber.agent.steps import Grade, Result
-from climber.domain.speakers import AGENT_PATH
+from climber.domain.speakers import AGENT_PATH, OFFERED
 from climber.models.protocol import Message, Reply, ToolCall
 from climber.models.sizes import clip
 from climber.util.text import Json, storable
@@ -34,6 +34,7 @@ class LoopState(msgspec.Struct):
     # Of an inner loop:
     agent: str = ""
     prompts: list[str] = []  # the parts of its system prompt, its own last
+    tool_names: list[str] = []
     at: int = 0  # how long the outer loop's transcript was when it started
 
     @property
@@ -45,7 +46,9 @@ class LoopState(msgspec.Struct):
     def flattened(self, path: tuple[str, ...] = ()) -> list[Json]:
         """The transcript, with those of inner loops where they took place."""
         mark = {AGENT_PATH: list(path)} if path else {}
-        messages = [{"role": "system", "content": prompt, **mark} for prompt in self.prompts]
+        messages = [
+            {"role": "system", "content": prompt, OFFERED: self.tool_names, **mark} for prompt in self.prompts
+        ]
         shown = 0
         for inner in self.inner.values():
             messages += [message | mark for message in self.transcript[shown : inner.at]]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from climber.domain.run import Step
 
 AGENT_PATH = "agent_path"  # on a message of an inner agent: the names of those around it, then its own
+OFFERED = "tool_names"  # on a system message, where its agent has only some of the run's tools
 RELAYED = "relayed"  # marks a reply that no model was asked for, since it repeats an inner agent's
 
 _HANDOFF = re.compile(r"(?:transfer|handoff|delegate)_(?:back_)?to_", re.IGNORECASE)
@@ -52,3 +53,8 @@ def prompt_of(steps: Sequence[Step], position: int) -> Step | None:
     prompts = [each for each in steps[: position + 1] if each.kind == "system" and each.output]
     own = [each for each in prompts if each.parent == step.parent]
     return (own or prompts)[-1] if prompts else None
+
+
+def function_of(agent: str | None) -> str | None:
+    """The name of a model-backed function, where the agent is one."""
+    return agent.rpartition("/")[2].removesuffix("()") if agent and agent.endswith("()") else None

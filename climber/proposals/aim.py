@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from climber.domain.run import Run, Step
-from climber.domain.speakers import RELAYED, of_subagents, prompt_of
+from climber.domain.speakers import RELAYED, function_of, of_subagents, prompt_of
 from climber.proposals.briefs import Brief
 
 
@@ -16,6 +16,8 @@ class AgentAtFault(NamedTuple):
 
     def file_among(self, texts: Mapping[str, str]) -> str | None:
         """The one that is most like an inner agent's prompt. Tonight's edits may have added lines to it."""
+        if function := function_of(self.agent):
+            return next((path for path, text in texts.items() if f"def {function}(" in text), None)
         shown = {line.strip() for prompt in self.prompts for line in prompt.splitlines()}
 
         def likeness(path: str) -> tuple[float, int]:

@@ -83,6 +83,25 @@ def test_of_two_tools_with_one_name_it_is_the_sub_agents_that_is_described_anew(
     assert aimed(script, is_look, files, "repeated_call", "look_up")[0] == files[1:]
 
 
+def test_a_model_backed_function_that_misled_its_tool_has_its_docstring_edited(desk, aimed):
+    tools = """
+        from climber.agent import model_function
+
+        @model_function
+        def _order_in(text: str) -> str:
+            "Gives the order id in a text."
+
+        def status(text: str) -> str:
+            "Gives the status of the order that a text names."
+            return {"A1": "shipped"}[_order_in(text)]
+    """
+    desk.write({"tools.py": tools})
+    script = [call("status", text="a1?"), say_json(result="a1"), "Sorry."]
+    edited, told = aimed(script, lambda step: step.name == "status", [OUTER, "tools.py"])
+    assert (edited, "Its prompt is tools.py" in told) == (["tools.py"], True)
+    assert "id in a text. Always" in (desk.folder / "tools.py").read_text()
+
+
 def test_under_a_shape_it_goes_to_the_agents_own_prompt_or_to_that_of_the_state(desk, aimed):
     desk.configure('shape = "reflect"')
     desk.cli("prompts", "desk")

@@ -1,9 +1,15 @@
 """What tests/agent/shapes/test_contract.py does not already hold of a sub-agent."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from climber.agent import Harness
+from climber.domain.messages import to_steps
+from climber.domain.run import Run
 from climber.errors import SetupError
+from climber.evaluation.backtest.requests.conversation import recorded_request, reply_positions
 from tests.model_server import Say, call
 
 ASK, REFUND = call("clerk", task="Pay A1 back."), call("refund", order="A1")
@@ -109,3 +115,13 @@ def test_a_fault_is_named_before_the_run_starts(desk, files, error):
     desk.write(files)
     with pytest.raises(SetupError, match=error):
         Harness(desk.folder).loop()
+
+
+def test_a_backtest_rebuilds_what_each_agent_was_sent(desk, server):
+    server.script = [ASK, REFUND, "Paid.", "Done."]
+    trace = json.loads(Path(desk.run()["trace"]).read_text())
+    run = Run(format="plain", steps=to_steps(trace["messages"]), tools=trace["tools"])
+    for position, sent in zip(reply_positions(run), server.requests, strict=True):
+        system, messages, tools = recorded_request(run, position)
+        assert [*system, *(m.text for m in messages)] == [m["content"] or "" for m in sent["messages"]]
+        assert list(tools) == [tool["function"]["name"] for tool in sent["tools"]]

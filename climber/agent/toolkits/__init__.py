@@ -8,13 +8,13 @@ from climber.agent.toolkits.files import FileTools
 from climber.agent.tools import Tool
 
 
-def open_toolkits(folder: Path, settings: RunSettings, top: Path, started_in: Path) -> list[Tool]:
+def open_toolkits(folder: Path, settings: RunSettings, top: Path, loaded_in: Path) -> list[Tool]:
     """For one run in the current folder. `top` is the outermost harness, where `folder` is a sub-agent's."""
     workspace, tools = Path.cwd().resolve(), []
     if "files" in settings.toolkits:
         tools += FileTools(workspace, top).tools()
     if "code" in settings.toolkits:
-        tools += CodeTools(workspace, settings.code, sandbox_for(folder, started_in)).tools()
+        tools += CodeTools(workspace, settings.code, sandbox_for(folder, loaded_in)).tools()
     if "web" in settings.toolkits:
         from climber.agent.toolkits.web import WebTools
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from climber.agent.tools import Mistake, Tool
 from climber.config import AgentSettings, load_config
 from climber.errors import SetupError
 from climber.models.sizes import clip_all
+from climber.models.waiting import Patience
 from climber.processes import Children
 from climber.processes.programs import ROLLOUT_ENV
 from climber.processes.sandbox import Sandbox
@@ -28,11 +30,11 @@ class Confinement(NamedTuple):
     project: Path
 
 
-def sandbox_for(folder: Path, started_in: Path) -> Confinement | None:
-    """`[agent] sandbox`, from the climber.toml above the harness, or else from one above `started_in`."""
+def sandbox_for(folder: Path, loaded_in: Path) -> Confinement | None:
+    """`[agent] sandbox`, from the climber.toml above the harness, or else from one above `loaded_in`."""
     if ROLLOUT_ENV.items() <= os.environ.items():  # The whole harness is in it already.
         return None
-    for config in map(load_config, (folder, started_in)):
+    for config in map(load_config, (folder, loaded_in)):
         if (agent := config.settings.agent) and agent.sandbox:
             program = "bwrap" if agent.sandbox == "bubblewrap" else agent.sandbox[0]
             if "/" not in program and not shutil.which(program):
@@ -65,16 +67,18 @@ class CodeTools:
         # What it prints goes into the trace, so it gets no provider's key to print.
         variables = {name: "" for name in os.environ if name.endswith("_API_KEY")}
         variables["GIT_CEILING_DIRECTORIES"] = os.environ.get("GIT_CEILING_DIRECTORIES", "")
-        timeout = self._settings.timeout
+        loop = current.caller()
+        patience = loop.model.patience if loop else Patience()
+        timeout = min(self._settings.timeout, patience.deadline - time.monotonic())
         with closing(Children()) as children, tempfile.TemporaryDirectory() as scratch:
             ended = children.run(
                 self._confined(command, Path(scratch)), self._workspace, timeout, data, variables
             )
-        loop = current.caller()
         room = (loop.longest_result if loop else LONGEST_RESULT) - _FRAME
         out, err = clip_all([ended.stdout.rstrip(), ended.stderr.rstrip()], room)
         printed = "\n".join(filter(None, [out, err and f"Standard error:\n{err}"])) or "It printed nothing."
         if ended.timed_out:
+            patience.check()
             raise Mistake(
                 f"It was killed after {timeout:g} seconds, with all that it had started.\n{printed}"
             )

@@ -16,9 +16,9 @@ from climber.errors import ClimberError, SetupError
 from climber.models import ModelError, embeddings
 from climber.models.embeddings import Vectors
 from climber.models.protocol import Message, Reply, Request
-from climber.util.encoding import encoding_of
+from climber.util.encoding import encoding_of, to_text
 from climber.util.tables import read_rows
-from climber.util.text import fold, storable
+from climber.util.text import digest, fold, storable
 
 _LONGEST_NOTE = 2000  # characters
 _MOST_RECALLED = 20
@@ -30,7 +30,9 @@ class Memory(msgspec.Struct, omit_defaults=True):
     """One line of the file. A person may write one with only its text."""
 
     text: str
-    model: str = ""  # that gave the vector
+    source: str = (
+        ""  # a hash of the text and the model that gave the vector, so that neither changes unnoticed
+    )
     vector: bytes = b""  # of 16-bit floats
 
 
@@ -53,7 +55,7 @@ class MemoryTools:
             return "That is remembered already."
         name, memory = self._embedder(), Memory(text)
         if name != _WORDS:
-            memory = Memory(text, name, self._embed([text])[0].astype("<f2").tobytes())
+            memory = Memory(text, digest(text, name), self._embed([text])[0].astype("<f2").tobytes())
         if current.is_trial():
             self._unsaved.append(memory)
         else:
@@ -68,7 +70,7 @@ class MemoryTools:
             return "Nothing is remembered yet."
         name, query = self._embedder(), storable(query)[:_LONGEST_NOTE]
         for memory in memories:
-            if memory.model == name:
+            if memory.source == digest(memory.text, name):
                 self._vectors.setdefault(memory.text, np.frombuffer(memory.vector, "<f2").astype(np.float32))
         texts = list(dict.fromkeys(memory.text for memory in reversed(memories)))  # of equals, the latest
         [wanted] = self._embed([query])
@@ -121,6 +123,8 @@ class MemoryTools:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.seek(0)
                 encoding = encoding_of(known := file.readall())  # A person may have saved it.
+                if to_text(known).lstrip().startswith("["):
+                    raise SetupError(f"{self._path} is one JSON array. Give it one object a line instead.")
                 line = json.dumps(fields, ensure_ascii=encoding != "utf-8")
                 gap = "\n" * bool(known and not known.endswith("\n".encode(encoding)))
                 if file.write(data := f"{gap}{line}\n".encode(encoding)) != len(data):

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable
 from itertools import groupby
 
+import msgspec
 from msgspec.structs import replace
 
 from climber.domain.messages.failures import is_error_text
 from climber.domain.messages.plain import plain_steps
 from climber.domain.messages.reading import read_messages
 from climber.domain.messages.records import UNIQUE_CALL_IDS, ChatCall, ChatMessage, ChatResult
-from climber.domain.run import Step
-from climber.domain.speakers import AGENT_PATH, RELAYED, link_handoffs
+from climber.domain.run import Shown, Step
+from climber.domain.speakers import AGENT_PATH, OFFERED, RELAYED, link_handoffs
 from climber.util.text import Json, as_text
 from climber.util.values import as_str, dig
 
@@ -32,7 +33,7 @@ def steps_of(
     steps: list[Step] = []
     waiting: list[Step] = []
     reply: int | None = None  # the model step that may take further items
-    named = False
+    named, shown = False, None
     made: set[str | None] = set()  # the ids of the calls so far
     for message in messages:
         if message.fields and AGENT_PATH in message.fields and _path(message)[depth:]:
@@ -41,6 +42,8 @@ def steps_of(
         if inner:
             _nest(inner, steps, waiting, describe, depth)
         if message.role != "model":
+            if message.role == "system" and isinstance(names := dig(message.fields, OFFERED), list):
+                shown = msgspec.json.encode(Shown(tools=list(map(as_text, names)))).decode()
             for result in message.results:
                 _answer(result, steps, waiting, message.fields)
             if message.role != "tool" and (message.text or not message.results):
@@ -52,6 +55,7 @@ def steps_of(
                 continue
             reply = len(steps)
             steps.append(step := Step("model", None, None, message.text))
+            step.shown = shown
             if message.agent:
                 step.agent, named = message.agent, True
             if describe and message.fields:

@@ -154,6 +154,8 @@ def test_states_have_their_own_prompts_and_tools_and_refuse_an_illegal_transitio
     assert 'no transition from here to "close"' in illegal and "one of: pay, end" in missing
     seen = [(r["messages"][0]["content"].split()[-1], offered(r)) for r in server.requests]
     assert [seen[0], seen[4], seen[-1]] == [("check.", ["look_up"]), ("pay.", ["refund"]), ("close.", [])]
+    assert "The call returned: refunded" in text(server.requests[-1])
+    assert "tool_calls" not in json.dumps(server.requests[-1])
     server.script = ["Nothing is owed.\n\nNEXT STATE: end"]
     assert desk.steps()[-1].output == "Nothing is owed."
 

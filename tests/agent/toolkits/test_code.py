@@ -1,10 +1,10 @@
 import fcntl
 import json
-import shutil
 
 import pytest
 
 from tests.model_server import call
+from tests.proposals.test_sandbox import has_bubblewrap
 
 OPEN = 'toolkits = ["code"]\n[code]\nneeds_approval = false\n'
 # The lock is held for as long as the child lives.
@@ -61,7 +61,9 @@ def test_it_runs_under_the_projects_sandbox_but_not_twice_in_a_rollout(desk, use
     assert '"absent-sandbox" is not on PATH' in desk.cli("run", "desk", "Go", code=2)
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+@pytest.mark.skipif(
+    not has_bubblewrap(), reason="bubblewrap is not installed, or may not make namespaces here"
+)
 def test_under_bubblewrap_it_writes_only_in_the_workspace(desk, use, monkeypatch):
     desk.configure(OPEN)
     (desk.root / "climber.toml").write_text('[agent]\nharness = "desk"\nsandbox = "bubblewrap"')

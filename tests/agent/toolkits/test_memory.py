@@ -29,6 +29,10 @@ def test_a_later_run_recalls_by_meaning(desk, use):
     ]
     for query, fact in zip(("What food must be avoided?", "shipping day", "pet"), FACTS, strict=True):
         assert use("recall", query=query, count=1) == f"- {fact}"
+    assert use("remember", text="茶" * 2000) == "Remembered."
+    file = desk.folder / "memories.jsonl"
+    file.write_text(file.read_text().replace(FACTS[1], "She drives a van."))
+    assert use("recall", query="vehicle", count=1) == "- She drives a van."
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -36,6 +40,12 @@ def test_a_file_that_a_person_wrote_is_read_and_added_to(by_words, use, encoding
     by_words.write_text('{"text": "Le café est fermé à midi."}', encoding)
     use("remember", text="茶 is tea.")
     assert use("recall", query="café") == "- Le café est fermé à midi.\n- 茶 is tea."
+
+
+def test_a_file_that_one_more_line_would_spoil_is_left_as_it_is(desk, by_words, server):
+    by_words.write_text(before := '[{"text": "Old."}]')
+    server.script = [call("remember", text="New.")]
+    assert ("one object a line" in desk.run(code=1)["error"], by_words.read_text()) == (True, before)
 
 
 def test_each_rollout_starts_from_the_file_and_leaves_it_as_it_was(desk, by_words, server, monkeypatch):

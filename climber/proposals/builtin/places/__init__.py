@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
+from climber.domain.speakers import function_of
 from climber.proposals import syntax
 from climber.proposals.builtin.places.json_files import read_json
 from climber.proposals.builtin.places.prose_files import prose_places
@@ -98,6 +99,8 @@ class EditableFiles:
 
     @cached_property
     def _prompts(self) -> list[tuple[Document, Place]]:
+        if function := function_of(self._sub_agent):  # Its docstring is its prompt.
+            return self._ranked(_key(function), function, None)
         found, shown = (
             self._ranked(None, None, None),
             frozenset[tuple[str, str]]().union(*map(_pairs, self._shown)),
