@@ -46,6 +46,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/backtest.py screen --worlds 10 --budget 1000
 	$(BIN)/python benchmarks/rules.py worlds
 	$(BIN)/python benchmarks/gate.py
+	$(BIN)/python benchmarks/suite.py gain --worlds $(WORLDS)
+	$(BIN)/python benchmarks/suite.py looks
 	$(BIN)/python benchmarks/leaks.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/kills.py

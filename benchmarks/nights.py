@@ -116,15 +116,24 @@ def count_rules(world: helpdesk.World, files: helpdesk.Files) -> Json:
     return {"rules": len(rules), "useless": useless, "added": added}
 
 
+def untested_edit(world: helpdesk.World) -> helpdesk.Files:
+    runs = [world.rollout(ticket, world.start(), "forced") for ticket in range(10)]
+    return world.advise(world.start(), runs, "forced")[0]
+
+
+def commit_edit(repo: Path, files: helpdesk.Files) -> None:
+    """On the branch "edit"."""
+    desk.git(repo, "switch", "-qc", "edit")
+    for name, text in files.items():
+        (repo / name).write_text(text)
+    desk.git(repo, "commit", "-qm", "Edit", *desk.NAMES)
+    desk.git(repo, "switch", "-q", "main")
+
+
 def forced_gate(world: helpdesk.World, budget: int) -> Json:
     """The verdict on one of the analyst's edits, which no search has tested."""
     with warm_world(world) as repo:
-        runs = [world.rollout(ticket, world.start(), "forced") for ticket in range(10)]
-        desk.git(repo, "switch", "-qc", "edit")
-        for name, text in world.advise(world.start(), runs, "forced")[0].items():
-            (repo / name).write_text(text)
-        desk.git(repo, "commit", "-qm", "Edit", *desk.NAMES)
-        desk.git(repo, "switch", "-q", "main")
+        commit_edit(repo, untested_edit(world))
         night = nightly(repo, "edit", "--budget", budget, "--seed", world.seed, command="evaluate")
         return {"verdict": night["winner"]["verdict"]}
 
