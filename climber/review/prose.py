@@ -48,6 +48,14 @@ def suite_span(evidence: Evidence) -> str:
     return span(replace(evidence, low=suite.low, high=suite.high))
 
 
+def intervals(evidence: Evidence) -> list[tuple[str, Evidence]]:
+    """What to chart, each with its caption. The holdout's own cases come first, where they say more."""
+    if not (evidence.suite and _leads_with_suite(evidence)):
+        return [("", evidence)]
+    own = replace(evidence, low=evidence.suite.low, high=evidence.suite.high, verdict=evidence.suite.verdict)
+    return [("On these cases", own), ("On new inputs", evidence)]
+
+
 def _leads_with_suite(evidence: Evidence) -> bool:
     is_open = evidence.verdict == "inconclusive" and not evidence.is_cheaper
     return is_open and evidence.suite_verdict in ("confirmed", "worse")

@@ -11,7 +11,7 @@ from climber.errors import SetupError
 from climber.repo.diff_lines import parse_diff
 from climber.review import consequences, trade
 from climber.review.decisions import doubt_about
-from climber.review.layout import price
+from climber.review.layout import faults, price
 from climber.review.packets import ReviewPacket
 from climber.review.state import ReviewState
 from climber.server.rendering import asset, render
@@ -31,6 +31,7 @@ def packet_context(review: ReviewState, packet: ReviewPacket) -> dict[str, objec
         "fixed": compared[: len(packet.fixed)],
         "broken": compared[len(packet.fixed) :],
         "trade": trade,
+        "faults": faults(packet),
         "price": price(packet),
         "doubt": doubt_about(review, candidate),
         "has_moved": review.has_moved(candidate),
