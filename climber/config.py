@@ -15,8 +15,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic import model_validator as rule
 from pydantic_core import ErrorDetails
 
-from climber.domain.case import Case
-from climber.domain.case_file import COLUMNS, load_cases
+from climber.domain.case import Case, Split
+from climber.domain.case_file import COLUMNS, load_cases, load_sides
 from climber.errors import SetupError
 from climber.util.syntax_hints import syntax_advice
 from climber.util.text import fold, read_text
@@ -440,7 +440,14 @@ class Config:
         )
 
     def load_cases(self, retired: frozenset[str] = frozenset()) -> list[Case]:
-        return load_cases(self.cases_path, retired, self.settings.cases.columns)
+        return load_cases(self.cases_path, retired, self.settings.cases.columns, self.listed_sides())
+
+    @property
+    def sides_path(self) -> Path:
+        return self.root / "climber.split.json"
+
+    def listed_sides(self) -> dict[str, Split]:
+        return load_sides(self.sides_path)
 
 
 def load_config(start: Path | None = None) -> Config:

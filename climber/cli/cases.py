@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +11,8 @@ from climber.analysis.case_tools import accepting, drafts
 from climber.analysis.case_tools.checking import check_file
 from climber.analysis.case_tools.from_runs import Expect, read_only_line
 from climber.cli.analyze import choose, refresh
+from climber.cli.cases_split import offer_split, split
+from climber.cli.listing import with_tests_listed
 from climber.cli.output import json_option, note, print_json, print_table, say
 from climber.config import Config, load_config
 from climber.domain.case import Case, Split
@@ -30,11 +31,11 @@ _SHOWN = 30  # problems of one kind; --json has all
 @json_option
 @click.pass_context
 def cases(context: click.Context, holdout: bool, as_json: bool) -> None:
-    """List the dev cases, check the case file, or draft cases from stored runs."""
+    """List the dev cases, check or split the case file, or draft cases from stored runs."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
-    config = _with_tests_listed(load_config())
+    config = with_tests_listed(load_config())
     found = config.load_cases(_retired(config))
     shown = [case for case in found if holdout or case.split == "dev"]
     if holdout:
@@ -76,9 +77,11 @@ def check(file: Path | None, as_json: bool) -> None:
     """List all that is wrong with the case file, or with FILE. Exits with 2 if a night could not start."""
     from climber.evaluation.preflight import FEWEST_CASES  # slow to import
 
-    config = load_config() if file else _with_tests_listed(load_config())
+    config = load_config() if file else with_tests_listed(load_config())
     path = file or config.cases_path
-    found = check_file(path, config.settings, _retired(config), FEWEST_CASES)
+    found = check_file(path, config, _retired(config), FEWEST_CASES)
+    if not file and (offer := offer_split(config)):
+        found.warnings.insert(0, offer)
     if as_json:
         alike = [[case.id for case in each] for each in found.near_duplicates]
         lists = {"errors": found.errors, "warnings": found.warnings, "near_duplicates": alike}
@@ -206,15 +209,7 @@ def accept(file: Path | None, as_json: bool) -> None:
         click.get_current_context().exit(3)
 
 
-def _with_tests_listed(config: Config) -> Config:
-    if config.settings.evals:
-        from climber.nightly.eval_cases import list_eval_cases  # slow to import
-        from climber.repo import HarnessRepo
-
-        with closing(HarnessRepo(config)) as harness:
-            for line in list_eval_cases(harness):
-                note(line)
-    return config
+cases.add_command(split)
 
 
 def _drafts_path(config: Config, file: Path | None) -> Path:

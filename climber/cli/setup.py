@@ -54,6 +54,10 @@ def init(harness: bool, pipeline: str | None, traces: tuple[str, ...], as_json: 
     if pipeline:
         planned = writing.plan(pipeline, load_config())
         written, steps = written + writing.write(planned), planned.steps
+    if setup and setup.runs_agent:
+        from climber.cli.cases_split import OFFER, offer_split
+
+        setup.steps.insert(-1, offer_split(load_config()) or OFFER)
     warning = _WARNING if (setup.runs_agent if setup else load_config().settings.agent) else _BACKTEST_NOTE
     note(warning)
     if as_json:

@@ -1,31 +1,49 @@
 """Reads the case file, and puts each case in dev or in the holdout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from climber.domain.case import Case, Split, families
 from climber.domain.case_columns import COLUMNS, CaseRow, ColumnMap, look_up, map_row, other_names, parse_cell
 from climber.errors import SetupError
 from climber.util.nesting import TOO_DEEP, is_too_deep
 from climber.util.tables import Row, read_rows
-from climber.util.text import Json, as_text, digest, fold, input_key, one_line
+from climber.util.text import Json, as_text, digest, fold, input_key, one_line, read_text
 
-__all__ = ["COLUMNS", "case_rows", "load_cases", "parse_case", "read_cases"]
+__all__ = ["COLUMNS", "case_rows", "load_cases", "load_sides", "parse_case", "read_cases"]
+
+Sides = Mapping[str, Split]  # by input key, for cases whose own file does not say
 
 _HELP = "see docs/cases.md."
 
 
 def load_cases(
-    path: Path, retired: frozenset[str] = frozenset(), columns: ColumnMap | None = None
+    path: Path,
+    retired: frozenset[str] = frozenset(),
+    columns: ColumnMap | None = None,
+    listed: Sides | None = None,
 ) -> list[Case]:
     """Reads and splits the cases. Those whose input key is in `retired` have been seen, and are dev."""
-    cases, problems = read_cases(case_rows(path, columns=columns), path.name, retired)
+    cases, problems = read_cases(case_rows(path, columns=columns), path.name, retired, listed)
     if problems:
         more = f" `climber cases check` lists {len(problems) - 1:,} more." if problems[1:] else ""
         raise SetupError(problems[0] + more)
     return cases
+
+
+def load_sides(path: Path) -> dict[str, Split]:
+    """What `climber cases split` has listed, if anything."""
+    try:
+        keys = msgspec.json.decode(read_text(path), type=dict[Split, list[str]]) if path.is_file() else {}
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SetupError(
+            f"{path.name} cannot be read ({error}). Restore it from git, since it keeps cases on their sides."
+        ) from error
+    return {key: side for side in sorted(keys, reverse=True) for key in keys[side]}
 
 
 def case_rows(
@@ -71,7 +89,7 @@ def _names(row: Row) -> list[str]:
 
 
 def read_cases(
-    rows: Sequence[Row], name: str, retired: frozenset[str] = frozenset()
+    rows: Sequence[Row], name: str, retired: frozenset[str] = frozenset(), listed: Sides | None = None
 ) -> tuple[list[Case], list[str]]:
     """The sound cases with their sides, and what is wrong with the rest."""
     cases: dict[str, Case] = {}
@@ -115,16 +133,16 @@ def read_cases(
                 f"case on line {marked['dev'].line}, so it would not stay unseen. Give both the same split."
             )
         sides |= dict.fromkeys(
-            (case.id for case in family), _side(family, max(marked, default=None), retired)
+            (case.id for case in family), _side(family, max(marked, default=None), retired, listed or {})
         )
     return [replace(case, split=sides[case.id]) for case in cases.values()], problems
 
 
-def _side(family: list[Case], chosen: Split | None, retired: frozenset[str]) -> Split:
+def _side(family: list[Case], chosen: Split | None, retired: frozenset[str], listed: Sides) -> Split:
     keys = [input_key(case.input) for case in family]
     if not retired.isdisjoint(keys):
         return "dev"
-    if chosen:
+    if chosen := chosen or min((listed[key] for key in keys if key in listed), default=None):
         return chosen
     # A group goes by its name, so that it keeps its side when it gains a case.
     groups = [digest("group", case.group) for case in family if case.group is not None]

@@ -73,7 +73,7 @@ def check_cases(harness: HarnessRepo, cases: list[Case]) -> None:
             f"Too few cases: {name} has {counted(len(cases), 'case')}, {len(cases) - holdout} dev and "
             f"{holdout} holdout, and each side needs at least {FEWEST_CASES}. Add cases (a third are held "
             "out, and it "
-            'takes about 100 to confirm a large gain), or choose sides with "split".'
+            'takes about 100 to confirm a large gain), or choose sides with "split" or `climber cases split`.'
         )
 
 

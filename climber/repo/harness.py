@@ -69,9 +69,9 @@ class HarnessRepo:
 
     @cached_property
     def private(self) -> frozenset[str]:
-        """climber.toml and the case file, by its name and by what that name links to."""
+        """climber.toml, the list of sides and the case file, by its name and by what that name links to."""
         cases = self.config.cases_path
-        return frozenset({FILE_NAME, *(self.relative(path) for path in (cases, cases.resolve()))})
+        return frozenset({FILE_NAME, *map(self.relative, (cases, cases.resolve(), self.config.sides_path))})
 
     @cached_property
     def user_scripts(self) -> frozenset[str]:

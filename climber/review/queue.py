@@ -104,12 +104,12 @@ def inputs(review: ReviewState) -> str:
     config = review.harness.config
     with review.store.read() as connection:
         stored = sources_of_work(connection)
-    cases = config.cases_path.read_bytes() if config.cases_path.is_file() else b""
+    cases, sides = (p.read_bytes() if p.is_file() else b"" for p in (config.cases_path, config.sides_path))
     open_edits = [c.id for c in review.candidates.values() if c.state == "open"]
     return digest(
         review.harness.base.commit,
         config.settings.model_dump(mode="json", exclude_defaults=True, exclude={"share"}),
-        hashlib.sha256(cases).hexdigest(),
+        hashlib.sha256(cases + sides).hexdigest(),
         stored,
         open_edits,
         len(review.decisions),

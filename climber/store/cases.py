@@ -89,6 +89,26 @@ def dev_inputs(connection: Connection, case_ids: list[str]) -> dict[str, str]:
     return dict(connection.execute(query, [listed(case_ids)]).fetchall()) if case_ids else {}
 
 
+def seen_cases(connection: Connection, cases: list[Case]) -> set[str]:
+    """The ids of those that a night has run, an analysis has read, or a person has opened. What another
+    clone's night ran is not known here, so after one of those it is all of them."""
+    elsewhere = (
+        "FROM internal.charges ANTI JOIN internal.rollouts USING (night) WHERE contains(id, '/') LIMIT 1"
+    )
+    if connection.execute(elsewhere).fetchall():
+        return {case.id for case in cases}
+    query = """
+        SELECT case_id, input_keys FROM internal.runs
+        WHERE origin = 'rollout' OR run_id IN (SELECT run_id FROM internal.analyzed)
+    """
+    runs = connection.execute(query).fetchall()
+    ids, keys = (
+        {case_id for case_id, _ in runs},
+        load_retired(connection).union(*(own or () for _, own in runs)),
+    )
+    return {case.id for case in cases if case.id in ids or input_key(case.input) in keys}
+
+
 def load_retired(connection: Connection) -> frozenset[str]:
     return frozenset(
         key for (key,) in connection.execute("SELECT input_key FROM internal.retired").fetchall()

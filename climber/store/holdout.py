@@ -46,7 +46,8 @@ def follow(connection: Connection, config: Config) -> SetupError | None:
     if config.found and path.is_file():
         try:
             stamp, columns = (path.stat().st_mtime_ns, path.stat().st_size), config.settings.cases.columns
-            ids, keys = _read(path, stamp, load_retired(connection), json.dumps(columns))
+            given = json.dumps([columns, config.listed_sides()])
+            ids, keys = _read(path, stamp, load_retired(connection), given)
         except SetupError as error:
             return error
         connection.execute("SET VARIABLE holdout_ids = ?", [ids])
@@ -72,6 +73,6 @@ def outside_holdout(connection: Connection, run_ids: Sequence[str]) -> list[str]
 
 
 @functools.lru_cache(maxsize=4)
-def _read(path: Path, stamp: tuple[int, int], retired: frozenset[str], columns: str) -> tuple[str, str]:
-    cases = load_cases(path, retired, json.loads(columns))
+def _read(path: Path, stamp: tuple[int, int], retired: frozenset[str], given: str) -> tuple[str, str]:
+    cases = load_cases(path, retired, *json.loads(given))
     return listed(case.id for case in cases if case.split == "holdout"), listed(holdout_keys(cases))

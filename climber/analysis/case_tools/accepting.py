@@ -146,7 +146,7 @@ def _contents(case: Case) -> list[str]:
 
 
 def _verify(copy: Path, config: Config, before: list[Case], fresh: list[Case]) -> None:
-    after = load_cases(copy, columns=config.settings.cases.columns)
+    after = load_cases(copy, columns=config.settings.cases.columns, listed=config.listed_sides())
     kept, added = after[: len(before)], after[len(before) :]
     if kept != before or [input_key(c.input) for c in added] != [input_key(c.input) for c in fresh]:
         raise SetupError(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from climber.config import GraderSettings, Settings
+from climber.config import Config, GraderSettings
 from climber.domain.assertions import GRADERS
 from climber.domain.case import Case
 from climber.domain.case_columns import COLUMNS, CaseRow, ColumnMap, is_known
@@ -28,15 +28,15 @@ class Checked:
     near_duplicates: list[list[Case]] = field(default_factory=list)
 
 
-def check_file(path: Path, settings: Settings, retired: frozenset[str], fewest: int) -> Checked:
+def check_file(path: Path, config: Config, retired: frozenset[str], fewest: int) -> Checked:
     """`fewest` is how many cases a night needs on each side."""
     errors: list[str] = []
-    grader, columns = settings.grader, settings.cases.columns
+    grader, columns = config.settings.grader, config.settings.cases.columns
     try:
-        rows = case_rows(path, errors, columns)
+        rows, listed = case_rows(path, errors, columns), config.listed_sides()
     except SetupError as error:
         return Checked([], [*errors, str(error)], [])
-    cases, problems = read_cases(rows, path.name, retired)
+    cases, problems = read_cases(rows, path.name, retired, listed)
     errors += problems
     errors += [f"{path.name}:{case.line}: {wrong}" for case in cases if (wrong := unfit(case, grader))]
     warnings = [*_duplicates(cases, path.name), *_misspelt(rows, path.name, columns)]
