@@ -99,6 +99,11 @@ class CaseScores(msgspec.Struct, frozen=True, array_like=True):
     def gain(self) -> float:
         return round((self.candidate - self.base) / self.pairs, 12)
 
+    @property
+    def is_clear_loss(self) -> bool:
+        """By two standard deviations of the sum, were each pair's sign a toss of a coin."""
+        return self.gain < 0 and (self.candidate - self.base) ** 2 >= 4 * self.squares - 1e-9
+
 
 class FirstLook(msgspec.Struct, frozen=True):
     """How much the first look at a diff knew. The later ones are stricter by how much more they know."""

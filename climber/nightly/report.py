@@ -127,8 +127,8 @@ def lay_out_outcome(outcome: NightReport, prefix: str = "") -> Iterator[Block]:
     assert winner.evidence
     evidence = winner.evidence
     yield prose.tally(winner) or (
-        f"The mean score went from {evidence.base_score:.1%} to {evidence.score:.1%}. It fixed "
-        f"{counted(len(evidence.fixed), 'holdout case')} and broke {len(evidence.broken)}."
+        f"The mean score went from {evidence.base_score:.1%} to {evidence.score:.1%}. "
+        f"{prose.changed_cases(evidence)}"
     )
     yield from (f"But {breach}." for breach in evidence.breaches)
     yield from prose.warnings(evidence)

@@ -243,7 +243,7 @@ def _what_got_worse(packet: ReviewPacket, traces: bool) -> Iterator[Block]:
     if candidate.dev_broken:
         yield f"{counted(len(candidate.dev_broken), 'dev case')} passed on the base and failed in the search."
         yield from _contrasts(packet.broken[: 2 * _CASES] if traces else [])
-    yield from filter(None, [prose.unseen_harm(evidence)])
+    yield from filter(None, [prose.losses(evidence), prose.unseen_harm(evidence)])
 
 
 def _what_it_costs(packet: ReviewPacket) -> Iterator[Block]:

@@ -24,6 +24,8 @@ BACKTEST_MEASURES = "This is a backtest: it measures recorded steps, not whole c
 
 _MEASURES = {"tokens": "tokens", "usd": "dollars", "seconds": "time"}
 _SURELY_GONE = 6  # failures that all fall on the base's side by chance less than once in 50
+_FEW_REPEATS = 3  # of a case, which cannot tell its loss from noise
+_CASES = 12  # that a sentence names, the worst first
 _FILES, _TITLES = 3, 4  # that the opening sentence names
 
 
@@ -250,6 +252,28 @@ def fault(title: str, count: FaultCount | None) -> str:
         f"{named} {word}: {count.base:,} of the base's {counted(count.runs, 'holdout run')} failed that way, "
         f"and {count.candidate or 'none'} of the candidate's."
     )
+
+
+def losses(evidence: Evidence) -> str | None:
+    """Which of the cases that scored lower are worth opening. With many repeats, some always do by chance."""
+    if not evidence.broken or not _has_many_noisy_repeats(evidence):
+        return None
+    if clear := [one_line(key, 40) for key in evidence.broken if evidence.scores[key].is_clear_loss]:
+        return f"The drop is more than the agent's noise is likely to explain on {listed(clear[:_CASES])}."
+    return "No case's drop is more than the agent's noise could explain."
+
+
+def changed_cases(evidence: Evidence) -> str:
+    fixed, broken = counted(len(evidence.fixed), "holdout case"), len(evidence.broken)
+    if _has_many_noisy_repeats(evidence):
+        return " ".join(
+            filter(None, [f"It scored higher on {fixed}, and lower on {broken}.", losses(evidence)])
+        )
+    return f"It fixed {fixed} and broke {broken}."
+
+
+def _has_many_noisy_repeats(evidence: Evidence) -> bool:
+    return evidence.repeats > _FEW_REPEATS and any(case.replies is None for case in evidence.scores.values())
 
 
 def unseen_harm(evidence: Evidence) -> str | None:

@@ -39,7 +39,7 @@ def compute_evidence(
         base_score=base_score,
         score=score,
         fixed=[case_id for case_id, case in scores.items() if case.gain > 0],
-        broken=[case_id for case_id, case in scores.items() if case.gain < 0],
+        broken=sorted((key for key in scores if scores[key].gain < 0), key=lambda key: scores[key].gain),
         unscored=sum(case_id not in scores for case_id in night.gate_cases),
         base_cost=usual_cost([base for base, _ in scored]),
         cost=usual_cost([winner for _, winner in scored]),

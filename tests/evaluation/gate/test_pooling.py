@@ -16,6 +16,7 @@ from climber.domain.rollout import Rollout
 from climber.evaluation.gate.plan import plan_gate
 from climber.evaluation.gate.pooling import PooledScores, can_add_to
 from climber.evaluation.gate.verdict import compute_evidence
+from climber.review import prose
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 KEYS = dict.fromkeys(("base_commit", "base_files", "agent", "grader", "cases"), "")
@@ -135,6 +136,14 @@ def test_an_agent_that_only_seems_deterministic_gets_no_count():
     assert not gate(sides, 9, msgspec.structs.replace(NIGHT, noisy=True)).suite.exact
     flipped = gate([(0, 1), (1, 0), *sides[2:]], 1, earlier=gate(sides, 9))
     assert (flipped.suite.exact, flipped.pairs) == (False, 130)
+
+
+def test_only_a_drop_that_noise_cannot_explain_is_named():
+    sides = [(1, 0), (1, 1), (0, 1)]
+    evidence = gate([(1, 0), (1, 0), (0, 1)], 1, earlier=gate(sides, 9))
+    assert evidence.broken == ["c0", "c1"]
+    assert prose.losses(evidence).endswith("is likely to explain on c0.")
+    assert prose.losses(gate(sides, 9)) is None  # A deterministic agent's are all real.
 
 
 def test_a_group_counts_once_in_both_claims():
