@@ -164,7 +164,10 @@ def _about_drafts(config: Config, result: drafts.Drafted) -> Iterator[str]:
             "dev, a sealed one is holdout, and a session stays together."
         )
     if result.incomplete:
-        yield f'Fill in "expected" in {counted(result.incomplete, "draft")}, since no run or check gave it.'
+        yield (
+            f'Fill in "expected" in {counted(result.incomplete, "draft")}, for which no passing run or check '
+            "gave it. Cases from passing runs alone leave a night little to gain."
+        )
     grader = config.settings.grader
     if result.read_only is not None:
         yield f"Expected calls are those to: {one_line(', '.join(result.state_changing), 1000) or 'no tool'}."

@@ -40,7 +40,7 @@ class Deployment:
     project: PythonProject = field(default_factory=PythonProject)
     shares_python: bool = False  # whether the agent runs in Climber's own interpreter, as a harness does
     service: str | None = None  # the one that `[ingest] command` fetches from
-    key_names: tuple[str, ...] = ()  # the variables that `api_key_env` settings name, or a coding agent reads
+    key_names: tuple[str, ...] = ()  # the variables that settings name, or a coding agent reads
 
 
 class _Template(Template):

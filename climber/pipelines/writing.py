@@ -18,6 +18,7 @@ from climber.pipelines import templates
 from climber.pipelines.python_project import find_project
 from climber.pipelines.templates import SERVICES, Deployment
 from climber.pipelines.with_keys import KEYS_FILE
+from climber.processes.variables import borrowed_secrets
 from climber.proposals.coding_agents import coding_agent
 from climber.repo import Repository
 from climber.sync.logbook_branch import logbook_branch
@@ -156,7 +157,7 @@ def _with_dependencies(site: Deployment, config: Config, repository: Repository)
     """Adds what a runner must install and be given, which this machine already has."""
     settings = config.settings
     agent, fetcher = settings.agent, " ".join(settings.ingest.command or [])
-    named = [model.api_key_env or "" for model in settings.models.values()]
+    named = [model.api_key_env or "" for model in settings.models.values()] + borrowed_secrets(settings)
     if analyst := coding_agent(settings.analyst.command or []):
         named.append(analyst.key_env)
     return replace(

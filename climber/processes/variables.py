@@ -8,7 +8,7 @@ from climber.errors import SetupError
 from climber.util.masking import Masker
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
-_SECRET_NAME = re.compile(r"(?i)secret|passw|credential|(key|token|pass|pwd|auth|cookie|dsn)$")
+_SECRET_NAME = re.compile(r"(?i)secret|passw|credential|(key|token|pass|_pwd|auth|cookie|dsn)$")
 _RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s/]\S{11,}")
 _SHORTEST_SECRET = 6  # characters. To mask a shorter value would mask ordinary words and numbers too
 
@@ -24,10 +24,14 @@ def agent_variables(settings: Settings) -> dict[str, str]:
     return {name: _REFERENCE.sub(fill, value) for name, value in _written(settings).items()}
 
 
+def borrowed_secrets(settings: Settings) -> list[str]:
+    """Each `${NAME}` that a scheduled night must be given as a secret."""
+    return list(filter(_SECRET_NAME.search, _borrowed(settings)))
+
+
 def borrowed_settings(settings: Settings) -> dict[str, str | None]:
     """What `${NAME}` stands for, except for keys: a new key must not void the rollouts of the old one."""
-    names = _REFERENCE.findall("\n".join(_written(settings).values()))
-    return {name: os.environ.get(name) for name in names if not _SECRET_NAME.search(name)}
+    return {name: os.environ.get(name) for name in _borrowed(settings) if not _SECRET_NAME.search(name)}
 
 
 def rollout_masker(settings: Settings) -> Masker:
@@ -46,3 +50,7 @@ def rollout_masker(settings: Settings) -> Masker:
 
 def _written(settings: Settings) -> dict[str, str]:
     return settings.agent.env if settings.agent else {}
+
+
+def _borrowed(settings: Settings) -> list[str]:
+    return _REFERENCE.findall("\n".join(_written(settings).values()))

@@ -118,6 +118,14 @@ def test_the_tool_calls_graders_feedback_adds_nothing(find):
     }
 
 
+def test_a_tool_that_the_grader_ignores_is_no_finding(find):
+    expected = [{"name": "refund"}, {"name": "peek", "arguments": {"at": 1}}, {"name": "ponder"}]
+    failed = run(call("peek", at=2), call("weigh"), call("book"), expected=expected)
+    request = {"expected": expected, "messages": to_messages(failed.steps), "read_only": ["p*", "weigh"]}
+    _, failed.feedback = tool_calls.grade(request)
+    assert {found.tool for found in find(failed)} == {"refund", "book"}
+
+
 @pytest.mark.parametrize(
     ("grade", "expected", "output", "title"),
     [

@@ -82,6 +82,7 @@ def test_packages_come_from_the_nearest_project_by_its_installer(tmp_path, files
 def test_a_harness_and_its_fetcher_get_their_packages_in_climbers_python_and_their_secrets(tmp_path):
     settings = """
         agent.harness = "harness"
+        agent.env = { LOGIN = "${SHOP_TOKEN}", DATA = "${HOME}/data" }
         ingest.command = ["python", "pipelines/fetch_traces.py", "langsmith"]
         analyst.command = "npx @openai/codex@latest exec"
         models."openai:m".api_key_env = "TOGETHER_KEY"
@@ -98,9 +99,9 @@ def test_a_harness_and_its_fetcher_get_their_packages_in_climbers_python_and_the
     given = steps["Run the night"]["env"]
     assert all(
         given[name] == f"${{{{ secrets.{name} }}}}"
-        for name in ("LANGSMITH_API_KEY", "TOGETHER_KEY", "CODEX_API_KEY")
+        for name in ("LANGSMITH_API_KEY", "TOGETHER_KEY", "CODEX_API_KEY", "SHOP_TOKEN")
     )
-    assert "LANGFUSE_SECRET_KEY" not in given
+    assert given.keys().isdisjoint(["LANGFUSE_SECRET_KEY", "HOME"])
 
 
 @pytest.mark.parametrize(

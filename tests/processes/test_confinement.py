@@ -112,3 +112,6 @@ def test_a_wrapper_that_clears_the_environment_still_runs_a_rollout(tmp_path, mo
     project.configure(agent={"command": [str(agent)], "persistent": True, "sandbox": wrapper, "timeout": 60})
     with with_a_copy(project) as (executor, folder):
         assert executor.ask_agent(folder, {}).reply == {"output": ["1", key, None]}
+    project.configure(agent={"env": {"OTHER": "for ${OPENAI_API_KEY}"}})
+    with with_a_copy(project) as (executor, folder):
+        assert executor.ask_agent(folder, {}).reply == {"output": ["1", key, "for sk-test"]}

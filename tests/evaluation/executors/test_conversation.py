@@ -1,13 +1,16 @@
 """A case of several turns, on every executor."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from climber.config import load_config
 from climber.domain.case import Case
 from climber.domain.messages import to_steps
 from climber.errors import SetupError
+from climber.proposals.protected import protected_paths
+from climber.repo import Copies, HarnessRepo
 from tests.commands import cli
 from tests.evaluation.executors.helpers import prepared, roll, started
 from tests.model_server import Fail, ModelServer, call, say_json
@@ -214,6 +217,16 @@ def test_the_key_changes_with_the_user_and_the_variables(talker, monkeypatch):
         key()
 
 
+def test_the_users_script_is_out_of_the_analysts_reach(talker):
+    with closing(HarnessRepo(load_config(talker(harness={"editable": ["*.py"]}).root))) as harness:
+        assert "user.py" in protected_paths(harness) - set(harness.editable_paths(harness.base))
+        with closing(Copies(harness)) as copies:
+            assert {path.name for path in copies.make(harness.base).glob("[au]*.py")} == {
+                "agent.py",
+                "analyst.py",
+            }
+
+
 GOALS = [f"a{n} b" for n in range(8)]
 
 
@@ -245,6 +258,7 @@ def test_a_night_stays_within_its_dollars_with_the_users_cost(talker, model, cap
     assert 20 < spent <= 40 and night["rollouts"] == len(rows)
 
 
+@pytest.mark.slow
 def test_a_secret_in_the_agents_variables_is_never_stored(make, monkeypatch):
     monkeypatch.setenv("VAULT", "plain words here")
     leaky = """
