@@ -1,7 +1,6 @@
-"""What every executor must do. A new one joins the `start` fixture."""
+"""What every executor must do. A new one joins the `start` fixture in conftest.py."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
@@ -9,7 +8,7 @@ from climber.domain.case import Case
 from climber.errors import SetupError
 from climber.evaluation.executors.protocol import BuildError
 from climber.processes.children import StoppedError
-from tests.evaluation.executors.helpers import CASE, prepared, roll, started, version_of
+from tests.evaluation.executors.helpers import CASE, prepared, roll, version_of
 from tests.processes.helpers import until
 
 TROUBLED = """
@@ -23,17 +22,6 @@ TROUBLED = """
         assert trouble != "crash"
         return {"error": "the provider is down"} if trouble == "outage" else sound(request)
 """
-
-
-@pytest.fixture(params=["local", pytest.param("dask", marks=pytest.mark.slow)])
-def start(request):
-    address = None
-    if request.param == "dask":
-        cluster = request.getfixturevalue("cluster")
-        cluster.workers or cluster.add()
-        address = cluster.address
-    with ExitStack() as cleanup:
-        yield lambda project: started(cleanup, project, address)
 
 
 def test_each_version_runs_its_own_files_and_is_graded(make, start):

@@ -59,24 +59,17 @@ BY_PROGRAM = {"command": python("user.py"), "persistent": True}
 BY_MODEL = {"model": "openai:customer"}
 
 
-@pytest.fixture(params=["local", pytest.param("dask", marks=pytest.mark.slow)])
-def play(request):
+@pytest.fixture
+def play(start):
     """Gives a function that plays one conversation."""
-    address = None
-    if request.param == "dask":
-        cluster = request.getfixturevalue("cluster")
-        cluster.workers or cluster.add()
-        address = cluster.address
-    with ExitStack() as cleanup:
 
-        def start(project, commit=None):
-            executor = started(cleanup, project, address)
-            version = prepared(executor, commit)
-            return lambda goal, expected="": roll(
-                executor, version, Case("c", goal if isinstance(goal, dict) else {"goal": goal}, expected)
-            )
+    def begin(project, commit=None):
+        version = prepared(executor := start(project), commit)
+        return lambda goal, expected="": roll(
+            executor, version, Case("c", goal if isinstance(goal, dict) else {"goal": goal}, expected)
+        )
 
-        yield start
+    return begin
 
 
 @pytest.fixture
