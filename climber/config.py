@@ -259,6 +259,7 @@ class BacktestSettings(Section):
     """With these and traces, a night needs no cases, agent or grader."""
 
     model: ModelName
+    temperature: float | None = Field(default=None, ge=0, le=2)
     prompt: Paths = []  # for traces that lack the system prompt
     tools: Paths = []  # for traces that lack the tools' definitions
     variables: dict[str, str | int | float | bool] = {}  # for placeholders that a trace does not fill

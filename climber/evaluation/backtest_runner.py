@@ -69,6 +69,9 @@ class BacktestJobRunner(RolloutJobRunner):
             return super().obstacle(version)
         new = sorted(version - self.state.stack)
         for edit in (edit for edit in new if edit not in self._untestable):
+            if self._most_calls is not None and self.state.edits[edit].cluster_id not in self.state.clusters:
+                self._untestable[edit] = f"{UNTESTABLE} by backtest: no recorded step shows its cluster"
+                continue
             without = self._versions.built(self._versions.workable(version - {edit})).snapshot
             self._untestable[edit] = self._executor.untestable(snapshot, without)
         return next(filter(None, map(self._untestable.get, new)), None)

@@ -16,7 +16,7 @@ from climber.domain.finding import Cluster
 from climber.domain.near_duplicates import NearDuplicates, find_near_duplicates
 from climber.domain.night import Night
 from climber.domain.rollout import BASE, Rollout
-from climber.evaluation.executors import Executor
+from climber.evaluation.executors import Executor, backtest_executor
 from climber.evaluation.gate import plan
 from climber.evaluation.job_runner import RolloutJobRunner
 from climber.evaluation.parameter_edits import edit_for_values
@@ -100,7 +100,11 @@ class NightContext:
             self.proposer = cleanup.enter_context(self.project.proposing(self.models, record))
 
     def prepare(self) -> None:
-        """Gets the cases ready. Those of a case file are already."""
+        """Gets the cases ready. Those of a case file are, so it only tries the backtest that is to screen."""
+        if self.settings.backtest and self.record.searches:
+            executor = backtest_executor(self.harness, 1, self.options.scheduler, self.progress)
+            with closing(executor):
+                executor.start(self.models)
 
     def calibrate(self) -> None:
         """Runs what the scoring itself depends on, before any phase. A grader depends on nothing."""

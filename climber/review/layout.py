@@ -249,7 +249,7 @@ def _what_got_worse(packet: ReviewPacket, traces: bool) -> Iterator[Block]:
 def _what_it_costs(packet: ReviewPacket) -> Iterator[Block]:
     yield Heading("What it costs")
     if evidence := packet.candidate.evidence:
-        yield Table([("For one run", "Base", "Candidate", "Change"), *prose.costs(evidence)])
+        yield Table([(prose.cost_heading(evidence), "Base", "Candidate", "Change"), *prose.costs(evidence)])
     yield price(packet)
     if rows := trade.trade_rows(packet):
         yield from (

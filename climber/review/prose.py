@@ -341,6 +341,10 @@ def _is_explained(evidence: Evidence) -> bool:
     return evidence.control is not None and evidence.control.explains_gain
 
 
+def cost_heading(evidence: Evidence) -> str:
+    return "For one call" if evidence.method == "backtest" else "For one run"
+
+
 def costs(evidence: Evidence) -> list[tuple[str, str, str, str]]:
     """For each measure: the usual amount for one run before and after, and the change."""
     rows = []

@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -12,7 +13,8 @@ from climber.review.prose import BACKTEST_MEASURES
 from tests import backtests
 from tests.backtests import PREFIX, PROMPT, STANDARD, TIMID, add_traces, number_in, parcel_desk, trace
 from tests.commands import cli
-from tests.model_server import Fail, ModelServer, Say, say_json
+from tests.model_server import Fail, ModelServer, Say, call, say_json
+from tests.nightly.scripted_analyst import MODEL, is_rewrite, tool_results
 from tests.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -81,6 +83,7 @@ def test_the_packet_shows_both_replies_after_the_cut_and_says_what_was_measured(
         text = " ".join(shown.split())
         assert BACKTEST_MEASURES in text and "Please send off my parcel" in text and "P-" in text
         assert not any(f"parcel {number}." in text for number in sealed_numbers(night))
+    assert "Tokens 120 120 +0%" in text  # for one call, though the candidate gets further
     assert "The base's reply The candidate's reply" in text
     for command in ("status", "candidates"):
         assert "recorded steps" in " ".join(cli(night, command).output.split())
@@ -120,9 +123,12 @@ def test_new_traces_are_a_new_holdout(desk):
 
 
 def test_a_check_in_a_fresh_clone_finds_needless_hand_overs_on_dev_runs(tmp_path):
-    project = parcel_desk(tmp_path / "agent", range(100, 160))
+    project = parcel_desk(
+        tmp_path / "agent", range(100, 160), backtest={"model": "openai:desk", "temperature": 0}
+    )
     project.branch("timid", {"prompt.md": PROMPT + TIMID})
     done = ask(project, "evaluate", "timid", "--check", "--budget", 150, code=4)
+    assert {body["temperature"] for body in done.requests} == {0}
     assert "It is worse" in done.output and BACKTEST_MEASURES in " ".join(done.output.split())
     assert sealed_numbers(project).isdisjoint(number_in(body["messages"]) for body in done.requests)
 
@@ -277,3 +283,31 @@ for line in sys.stdin:
     used = {(row["method"], row["purpose"]) for row in project.sql("SELECT method, purpose FROM rollouts")}
     assert {("backtest", "screen"), ("rollouts", "gate")} <= used and ("backtest", "gate") not in used
     assert 0 < len(done.requests) < done.json["rollouts"] <= 400
+
+
+def test_a_model_analyst_tries_its_drafts_by_backtest_and_rewrites_the_stack(tmp_path):
+    def model(body):
+        if body["model"] == "desk":
+            return backtests.model(body)
+        if is_rewrite(body):
+            joined = {"path": "prompt.md", "old": "the depot", "new": "us"}
+            return say_json(replacements=[joined], title="Send parcels well", note="")
+        task, done = body["messages"][1]["content"], tool_results(body)
+        line = PREFIX if "no such parcel" in task else STANDARD
+        evidence = [{"run_id": re.search(r"run_id: (\S+)", task)[1]}]
+        steps = [call("replace_text", path="prompt.md", old="", new=line), call("try_edit")]
+        return [*steps, call("submit", title=line, cause="It is new.", evidence=evidence)][len(done)]
+
+    project = parcel_desk(tmp_path / "agent", range(100, 190), analyst=MODEL)
+    night = ask(project, "nightly", "--budget", 300, "--json", model=model).json
+    assert night["winner"]["verdict"] == "confirmed" and len(night["winner"]["edits"]) == 3
+    assert {"try", "rewrite"} <= {row["purpose"] for row in project.sql("SELECT purpose FROM rollouts")}
+
+
+def test_a_later_night_checks_stored_replies_again_and_does_not_pay_for_them(desk):
+    add_traces(desk, map(trace, range(300, 306)), "next")
+    done = ask(desk, "nightly", "--force", "--budget", 60)
+    assert "stored outputs again" in done.output
+    base = desk.git("rev-parse", "main")
+    query = f"SELECT DISTINCT night FROM rollouts WHERE purpose = 'sample' AND commit = '{base}'"
+    assert desk.sql(query) == [{"night": 1}]

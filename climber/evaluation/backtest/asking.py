@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from climber.config import Settings
 from climber.models import ModelError, Models
 from climber.models.protocol import Reply, Request
@@ -26,10 +28,11 @@ class ModelCaller:
             settings.model_copy(update={"night": settings.night.model_copy(update=changed)})
         )
         self._model = self._models.get(settings.backtest.model)
+        self._temperature = settings.backtest.temperature
 
     def attempt(self, request: Request) -> Attempted:
         try:
-            *_, reply = self._model.stream(request)
+            *_, reply = self._model.stream(replace(request, temperature=self._temperature))
         except ModelError as error:
             if error.trouble == "refused":
                 return Attempted(Reply(ending="refused"))

@@ -183,6 +183,8 @@ class StepCheck:
             return None if reply.calls and not reply.changes and fault.tool not in reply.tools else False
         if rule and isinstance(rule.demand, Calls) and rule.tool in (reply.tools or [ASK_USER]):
             return self._is_sensible(reply) or None
+        if fault.kind == "extra_call" and not reply.calls and reply.text:
+            return True  # To decline is right where nothing was to be done.
         if reply.gives_up:
             return False if self._turn.gives_up else None
         failed = self._recording.call_of(fault)

@@ -35,6 +35,11 @@ class Question:
     text: str
     title: str
     steps: Mapping[str, int]  # the decisive one of each run that was diagnosed with the cause
+    symptoms: Collection[str] = ()  # the signatures of its cluster
+
+    def finding(self, run_id: str, turn: Turn) -> Finding:
+        at, tool = (turn.call_positions[0], turn.tools[0]) if turn.calls else (turn.position, None)
+        return Finding(run_id, DIAGNOSIS, self.signature, self.title, at, tool, self.title)
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,13 @@ class Recording:
     def is_unexplained(self) -> bool:
         """It failed, and no check can see why. To repeat its steps, or not to, shows nothing."""
         return self.run.outcome == "fail" and not self.faults
+
+    @property
+    def missed_in_words(self) -> list[Turn]:
+        """The texts that stand where an expected call is missing. The right reply may be another text, such
+        as an offer to make the call, and only a model can check that."""
+        at = {at for at, own in self.faults.items() if all(fault.kind == "missing_call" for fault in own)}
+        return [turn for turn in self.turns if turn.position in at and not turn.calls]
 
     def turn_at(self, position: int | None) -> Turn | None:
         """The turn that a step belongs to. A finding with no step is about the last."""
@@ -118,17 +130,17 @@ def add_questions(recordings: Sequence[Recording], dev: Sequence[Recording], che
     suspect = ("fail",) if any(each.run.outcome == "fail" for each in dev) else ("fail", "unknown")
     for recording in recordings:
         run_id = recording.run.run_id
+        for turn in recording.missed_in_words:
+            own = {fault.signature for fault in recording.faults[turn.position]}
+            if asked := next((q for q in checks.questions if not own.isdisjoint(q.symptoms)), None):
+                recording.faults[turn.position] = [asked.finding(run_id, turn)]
         if recording.faults or not (recording.run.outcome in suspect or run_id in diagnosed):
             continue
         for question in sorted(checks.questions, key=lambda q: (run_id not in q.steps, -len(q.steps))):
             alike = [t for t in recording.turns if places[question.signature] in (t.tools or [TEXT])]
             turn = recording.turn_at(question.steps[run_id]) if run_id in question.steps else None
             if turn := turn or next(reversed(alike), None):
-                at, tool = (turn.call_positions[0], turn.tools[0]) if turn.calls else (turn.position, None)
-                found = Finding(
-                    run_id, DIAGNOSIS, question.signature, question.title, at, tool, question.title
-                )
-                recording.faults[turn.position] = [found]
+                recording.faults[turn.position] = [question.finding(run_id, turn)]
                 break
 
 
@@ -176,6 +188,8 @@ def expected_calls(run: Run) -> list[dict[str, Json]] | None:
 def _can_check(recording: Recording, turn: Turn, fault: Finding, grade: AnswerGrader | None) -> bool:
     if fault.kind == RULE and turn.follows_error:  # It only reacts to the error.
         return False
+    if fault.kind in (*EXPECTED_CALLS, "extra_call"):  # A run that passed found another way.
+        return recording.run.outcome != "pass"
     if fault.kind in OBJECTIONS:
         return recording.recovery(fault) is not None
     return fault.kind != WRONG_OUTPUT or grade is not None

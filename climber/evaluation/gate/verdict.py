@@ -90,7 +90,7 @@ def is_regression(evidence: Evidence, accept: Accept) -> bool:
 def usual_cost(rollouts: Sequence[Rollout]) -> Cost:
     """Time is a median, since a persistent agent's first reply includes its start."""
     costs = [cost_of(rollout) for rollout in rollouts]
-    seconds = [rollout.seconds for rollout in rollouts]
+    seconds = [cost.seconds for cost in costs if cost.seconds is not None]
     tokens = [cost.tokens for cost in costs if cost.tokens is not None]
     usd = [cost.usd for cost in costs if cost.usd is not None]
     characters = [cost.characters for cost in costs if cost.characters is not None]

@@ -8,7 +8,7 @@ from climber.config import NightSettings
 from climber.domain.night import Night, NightEnding
 from climber.domain.rollout import Rollout
 from climber.evaluation.executors.conversation.users import spend_of
-from climber.evaluation.rollouts.transcripts import usage
+from climber.evaluation.rollouts.transcripts import calls_of, usage
 from climber.models import Models, Spend
 from climber.store.usage import Allowance
 from climber.util.values import as_dict
@@ -60,7 +60,7 @@ class Budget:
     def count(self, rollout: Rollout) -> None:
         tokens_in, tokens_out, usd = usage(rollout)
         usd = usd or 0.0
-        calls = (rollout.reply or {}).get("calls", 1) if rollout.method == "backtest" else 1
+        calls = calls_of(rollout)
         if rollout.method == self._night.method:  # A backtest that only screens says nothing of the pace.
             self._ended, self._waited = self._ended + calls, self._waited + rollout.seconds
             self._slow += calls * (rollout.seconds >= calls * _SLOW_SECONDS)

@@ -87,10 +87,19 @@ class Transcripts(Mapping[str, tuple[Run, list[Finding]]]):
 
 
 def cost_of(rollout: Rollout) -> Cost:
+    """A backtest's is for one call. It stops at a failure, so the better side would seem the dearer."""
     tokens_in, tokens_out, usd = usage(rollout)
     tokens = None if (tokens_in, tokens_out) == (None, None) else (tokens_in or 0) + (tokens_out or 0)
     output = (rollout.reply or {}).get("output")
-    return Cost(rollout.seconds, tokens, usd, None if output is None else len(as_text(output)))
+    amounts = rollout.seconds, tokens, usd, None if output is None else len(as_text(output))
+    if (calls := calls_of(rollout)) == 1:
+        return Cost(*amounts)
+    return Cost(*(amount / calls if calls and amount is not None else None for amount in amounts))
+
+
+def calls_of(rollout: Rollout) -> int:
+    """What it took of the budget."""
+    return int((rollout.reply or {}).get("calls", 1)) if rollout.method == "backtest" else 1
 
 
 def usage(rollout: Rollout) -> tuple[int | None, int | None, float | None]:

@@ -66,7 +66,7 @@ def load_checks(
         signatures |= {signature for signature, runs in seen.items() if runs >= _FEWEST_RUNS}
     by_id = {cluster.id: cluster for cluster in clusters if is_cause(cluster)}
     questions = [
-        Question(question_signature(by_id[key]), text, by_id[key].title, steps)
+        Question(question_signature(by_id[key]), text, by_id[key].title, steps, by_id[key].signatures)
         for key, text, steps in (kept_checks(connection) if config.settings.analysis.judge else [])
         if key in by_id
     ]

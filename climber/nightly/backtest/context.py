@@ -213,7 +213,19 @@ class BacktestNight(NightContext):
             f"Backtest: {len(library.dev):,} dev and {len(library.sealed):,} sealed runs can be asked again "
             f"of {self._executor.model_name}, in at most {counted(self.record.budget, 'call')}.",
             f"With {counted(runs, 'sealed run')}, {hope}.",
+            *(self._blind_spots() if self.record.searches else ()),
         ]
+
+    def _blind_spots(self) -> Iterator[str]:
+        failed = [recording for recording in self.library.dev if recording.run.outcome == "fail"]
+        advice = "" if self.settings.analysis.judge else " [analysis] judge can write checks for those."
+        if unexplained := sum(recording.is_unexplained for recording in failed):
+            yield f"No check sees the fault in {unexplained:,} of {len(failed):,} failed dev runs.{advice}"
+        if in_words := sum(bool(recording.missed_in_words) for recording in failed):
+            yield (
+                f"In {counted(in_words, 'failed dev run')} a text stands where a call was expected. Only "
+                f"that call counts as a fix, and no better text does.{advice}"
+            )
 
     def holdout_for(self, candidate: Candidate) -> list[Case]:
         return self._run_cases(candidate, "holdout")

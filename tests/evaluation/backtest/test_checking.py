@@ -169,3 +169,9 @@ def test_the_gate_takes_the_aimed_steps_and_favours_changes_among_the_rest():
     used = {case.id for case in cases[:90]}
     drawn, repeats = selection.draw_runs(cases, 66, 0, used)
     assert (len(drawn), repeats) == (10, 1) and used.isdisjoint(drawn)
+
+
+def test_to_decline_mends_a_call_that_was_not_expected_but_to_hand_over_does_not():
+    run = run_of(PAY, DONE, outcome="fail", expected=[])
+    assert replay(run, 1, "I cannot process that under our policy.")
+    assert not replay(run, 1, ("transfer_to_human", {}))
