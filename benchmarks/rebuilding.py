@@ -51,8 +51,9 @@ class Sent:
             calls = message.get("tool_calls") or []
             made = [[call["function"]["name"], parsed(call["function"]["arguments"])] for call in calls]
             by_id |= {call["id"]: one for call, one in zip(calls, made, strict=True)}
-            if message["role"] == "tool" and message["tool_call_id"] in by_id:
-                by_id[message["tool_call_id"]].append(parsed(message["content"]))
+            if message["role"] == "tool":  # One tracer gives results other ids than their calls.
+                call = by_id.get(message["tool_call_id"]) or next(c for c in said[-1][2] if not c[2:])
+                call.append(parsed(message["content"]))
             elif made and said and said[-1][2] and not said[-1][2][0][2:]:  # Responses lists each call apart
                 said[-1][2].extend(made)
             else:

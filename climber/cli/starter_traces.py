@@ -135,11 +135,12 @@ def _name(names: tuple[str, ...], known: set[str]) -> str | None:
 def _likely_files(folder: Path, traces: list[str], runs: list[Run]) -> Iterator[tuple[str, str]]:
     """Tracked files that share phrases with what the model was told. Tests and docs, which may hold a copy
     of the prompt, come last, and so lose a tie."""
+    from climber.evaluation.backtest.requests.matching import Recorded
     from climber.util.globs import covers
 
     told = {step.output or "" for run in runs for step in run.steps if step.kind == "system"}
     told |= {as_text(run.tools) for run in runs} | {as_text(run.input) for run in runs}
-    phrases = set().union(*map(_phrases, told))
+    phrases = {phrase for text in told for phrase in Recorded(text).phrases}
     called = {step.name for run in runs if not run.tools for step in run.steps if step.kind == "tool"}
     tracked = git_output(folder, "ls-files", "-z").split("\0")[:-1]
     tracked = tracked or [
@@ -153,13 +154,8 @@ def _likely_files(folder: Path, traces: list[str], runs: list[Run]) -> Iterator[
             text = read_text(path) if path.stat().st_size <= _MAX_BYTES else ""
             defines = "properties" in text and any(tool and tool in text for tool in called)
             is_trace = '"role"' in text and '"assistant"' in text and name.endswith(".json")
-            if not is_trace and (defines or len(_phrases(text) & phrases) >= _MIN_SHARED_PHRASES):
+            if not is_trace and (defines or len(Recorded(text).phrases & phrases) >= _MIN_SHARED_PHRASES):
                 yield name, text
-
-
-def _phrases(text: str) -> set[tuple[str, ...]]:
-    words = re.findall(r"[^\W\u2e80-\u9fff]+|[\u2e80-\u9fff]", text)
-    return set(zip(words, words[1:], words[2:], strict=False))
 
 
 def _model(runs: list[Run]) -> str | None:

@@ -58,6 +58,7 @@ def read_conversation(record: dict[str, Json], format: str) -> ChatRun:
     named = first(response, "model", "modelVersion", "model_version") or first(request, "model", "modelId")
     run.model = run.model or as_str(named)
     run.tools = _tools(request)
+    run.metadata |= {name: request[name] for name in ("temperature", "response_format") if name in request}
     if previous := request.get("previous_response_id"):
         run.metadata["previous_response_id"] = previous
     if reply := next((step for step in reversed(steps) if step.kind == "model" and replies), None):

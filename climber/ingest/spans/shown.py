@@ -52,6 +52,6 @@ def _is_whole(
     sent: list[ConversationEntry], earlier: list[ConversationEntry], call: ConversationEntry
 ) -> bool:
     """Some tracers record only what is new in a request, or only its prompt. A whole request has the user's
-    words, and the last thing that this agent was told."""
-    own = (one for one in reversed(earlier) if one.step.agent in (None, call.step.agent))
-    return any(one.step.kind == "user" for one in sent) and next(own, None) in sent
+    words, and either the latest step or this agent's own latest."""
+    own = next((one for one in reversed(earlier) if one.step.agent == call.step.agent), None)
+    return any(one.step.kind == "user" for one in sent) and (earlier[-1] in sent or own in sent)

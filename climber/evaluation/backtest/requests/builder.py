@@ -15,7 +15,8 @@ from climber.evaluation.backtest.requests.templates import Values, fill, likelie
 from climber.evaluation.backtest.requests.tool_sets import ToolSets
 from climber.evaluation.backtest.requests.versions import Baseline, FileTexts, VersionTexts
 from climber.models.protocol import Message, Request, ToolSpec
-from climber.util.text import as_text
+from climber.util.text import Json, as_text
+from climber.util.values import as_float, dig
 
 _PLACES: dict[str, Where] = {"system": "system", "user": "user", "tool": "result"}
 
@@ -63,13 +64,40 @@ class RequestBuilder:
         system = [self._locator.rewrite(text, "system", version.value, defaults) for text in recorded.system]
         if self._lacks_prompt(recorded):
             system = [*(_prompt(version, entry, defaults) for entry in self._settings.prompt), *system]
-        tools = self.tools(version, run, recorded)
-        return Request("\n\n".join(filter(None, system)), self.messages(version, run, recorded), tools)
+        if any(recorded.system) and not any(map(str.strip, system)):
+            raise RebuildError(
+                "the edit leaves no system prompt. If it moves the prompt, set [backtest] render."
+            )
+        return self.complete(version, run, recorded, "\n\n".join(filter(None, system)))
 
-    def tools(self, version: VersionTexts, run: Run, recorded: RecordedRequest) -> tuple[ToolSpec, ...]:
-        return self._tools.offered(version, run, recorded.tools, self._defaults(run))
+    def complete(
+        self,
+        version: VersionTexts,
+        run: Run,
+        recorded: RecordedRequest,
+        system: str,
+        tools: tuple[ToolSpec, ...] | None = None,
+    ) -> Request:
+        """The request with this system prompt, and with these tools if any are given."""
+        if recorded.messages[-1].role == "assistant" and self._settings.model.startswith("anthropic:"):
+            raise RebuildError(
+                "the reply follows another of the model's, which Anthropic's API does not allow."
+            )
+        if tools is None:
+            tools = self._tools.offered(version, run, recorded.tools, _as_texts(self._settings.variables))
+        temperature, shape = (
+            run.metadata.get("temperature"),
+            dig(run.metadata, "response_format", "json_schema"),
+        )
+        return Request(
+            system,
+            self._messages(version, run, recorded),
+            tools,
+            schema=shape.get("schema") if dig(shape, "strict") else None,
+            temperature=as_float(temperature),
+        )
 
-    def messages(self, version: VersionTexts, run: Run, recorded: RecordedRequest) -> tuple[Message, ...]:
+    def _messages(self, version: VersionTexts, run: Run, recorded: RecordedRequest) -> tuple[Message, ...]:
         defaults = self._defaults(run)
 
         def rewritten(message: Message) -> Message:
@@ -100,13 +128,18 @@ class RequestBuilder:
         return [found for text in said for found in self._locator.all_in(*text)]
 
     def _defaults(self, run: Run) -> dict[str, str]:
-        given = {**self._settings.variables, **run.metadata}
-        return {name: as_text(value) for name, value in given.items() if isinstance(value, str | int | float)}
+        return _as_texts(self._settings.variables | run.metadata)
 
     def _lacks_prompt(self, recorded: RecordedRequest) -> bool:
         """A trace may keep a framework's short system message, and leave out the agent's own."""
-        found = self._found(recorded.system, recorded.messages[:1]) if self._prompt_paths else []
-        return bool(self._prompt_paths) and not any(one.source.path in self._prompt_paths for one in found)
+        if recorded.is_nested or not self._prompt_paths:
+            return False
+        found = self._found(recorded.system, recorded.messages[:1])
+        return not any(one.source.path in self._prompt_paths for one in found)
+
+
+def _as_texts(values: Mapping[str, Json]) -> dict[str, str]:
+    return {name: as_text(value) for name, value in values.items() if isinstance(value, str | int | float)}
 
 
 def _prompt(version: VersionTexts, entry: str, defaults: Mapping[str, str]) -> str:

@@ -11,18 +11,26 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-from climber.evaluation.backtest.requests.matching import Extent, Match, Recorded, whole
+from climber.evaluation.backtest.requests.matching import (
+    WORD,
+    Extent,
+    Match,
+    Phrases,
+    Recorded,
+    phrases_of,
+    whole,
+)
 from climber.evaluation.backtest.requests.templates import Hole, Template, Values
 
-_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+|\S")  # Chinese and Japanese have no spaces
 _MIN_WORDS = 12
 _MIN_SHARE = 0.6  # of the template's words, and of the recorded ones among them, that must agree
+_MIN_PHRASE_SHARE = 0.2  # about that share, cubed
 _MAX_STRETCH = 200  # words between anchors that are still compared
 
 
-@lru_cache(maxsize=1024)
-def _words(template: Template) -> tuple[list[str], dict[int, Template], frozenset[str]]:
-    """The template's own words; what stands before each word that follows a placeholder; the set of words."""
+@lru_cache(maxsize=2**14)
+def _words(template: Template) -> tuple[list[str], dict[int, Template], Phrases]:
+    """The template's own words; what stands before each word that follows a placeholder; its phrases."""
     words: list[str] = []
     slots: dict[int, Template] = {}
     space = ""
@@ -31,19 +39,28 @@ def _words(template: Template) -> tuple[list[str], dict[int, Template], frozense
             text = "".join(map(str, group))
             if len(words) in slots:
                 slots[len(words)] += (text[: len(text) - len(text.lstrip())],)
-            words += _WORD.findall(text)
+            words += WORD.findall(text)
             space = text[len(text.rstrip()) :]
         else:
             slots[len(words)] = (space, *group)
-    return words, slots, frozenset(re.findall(r"\w+", " ".join(filter(str.isascii, words))))
+    return words, slots, phrases_of(words if len(words) >= _MIN_WORDS else [])
+
+
+def own_phrases(template: Template) -> Phrases:
+    """None for a template that is too short to have a close match."""
+    return _words(template)[2]
+
+
+def may_be_close(phrases: Phrases, recorded: Recorded) -> bool:
+    return len(phrases & recorded.phrases) > _MIN_PHRASE_SHARE * len(phrases)
 
 
 def close_search(template: Template, recorded: Recorded) -> tuple[float, Match] | None:
     """With the share of the template's words that were found."""
-    words, slots, vocabulary = _words(template)
-    if len(words) < _MIN_WORDS or len(vocabulary & recorded.words) < _MIN_SHARE * len(vocabulary):
+    words, slots, phrases = _words(template)
+    if not may_be_close(phrases, recorded):
         return None
-    text, found = recorded.text, list(_WORD.finditer(recorded.text))
+    text, found = recorded.text, list(WORD.finditer(recorded.text))
     aligned = _align(words, [word[0] for word in found])
     if len(aligned) < _MIN_SHARE * len(words):
         return None
@@ -64,7 +81,7 @@ def close_search(template: Template, recorded: Recorded) -> tuple[float, Match] 
         if inside := _slot(tuple(filter(None, nodes)), text[begin:stop]):
             values.extend(inside.values)
             holes += [(begin + a, begin + b) for a, b in inside.holes]
-            filled += len(_WORD.findall(text[begin:stop])) if 0 < at < len(words) else 0
+            filled += len(WORD.findall(text[begin:stop])) if 0 < at < len(words) else 0
     if len(aligned) < _MIN_SHARE * (aligned[last] + 1 - aligned[first] - filled):
         return None
     start, end = min([start, *(a for a, _ in holes)]), max([end, *(b for _, b in holes)])

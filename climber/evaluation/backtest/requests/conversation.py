@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from climber.domain.messages.payloads import MEDIA
 from climber.domain.run import Run, Shown, Step
-from climber.domain.speakers import RELAYED, is_handoff
+from climber.domain.speakers import RELAYED, is_handoff, of_subagents
 from climber.evaluation.backtest.requests.reasons import RebuildError
 from climber.evaluation.backtest.requests.tools import ToolFields, recorded_tools
 from climber.models.protocol import Message, Reply, ToolCall
 
+_MEDIA = frozenset(MEDIA.values())
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # what both Anthropic and OpenAI accept
 
 
@@ -19,6 +21,7 @@ class RecordedRequest(NamedTuple):
     system: list[str]
     messages: list[Message]
     tools: dict[str, ToolFields]
+    is_nested: bool  # it is a sub-agent's, made inside a tool call
 
 
 def reply_position(run: Run, position: int) -> int | None:
@@ -73,9 +76,11 @@ def recorded_request(run: Run, position: int) -> RecordedRequest:
             messages += [_result(steps[at], call) for at, call in calls.items()]
     if not messages:
         raise RebuildError("the trace does not hold the messages that the model was sent.")
-    tools = recorded_tools(run.tools)
+    if any(not _MEDIA.isdisjoint(m.text.split("\n")) for m in messages if m.role == "user"):
+        raise RebuildError("the user sent an image, a sound or a file, and traces are stored without those.")
+    tools, is_nested = recorded_tools(run.tools), list(of_subagents(steps))[position]
     offered = tools if shown.tools is None else {name: tools[name] for name in shown.tools if name in tools}
-    return RecordedRequest([steps[at].output or "" for at in system], messages, offered)
+    return RecordedRequest([steps[at].output or "" for at in system], messages, offered, is_nested)
 
 
 def _is_said(step: Step) -> bool:

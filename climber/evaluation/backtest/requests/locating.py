@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from climber.evaluation.backtest.requests.close_matching import close_search
+from climber.evaluation.backtest.requests.close_matching import close_search, may_be_close, own_phrases
 from climber.evaluation.backtest.requests.data_files import SEPARATORS, FileText
-from climber.evaluation.backtest.requests.matching import Match, Recorded, search
+from climber.evaluation.backtest.requests.matching import Match, Phrases, Recorded, search
 from climber.evaluation.backtest.requests.reasons import RebuildError
 from climber.evaluation.backtest.requests.templates import Dialect, Hole, Template, dialects, fill
 
@@ -79,6 +79,7 @@ class Occurrence(NamedTuple):
 class Locator:
     def __init__(self, sources: Sequence[BaseText]) -> None:
         self._sources = sources
+        self._probes = cache(self._index)
         # Runs share most of their prompts and descriptions, and each step repeats the earlier messages.
         self.locate = lru_cache(maxsize=2**14)(self._locate)
 
@@ -118,11 +119,27 @@ class Locator:
             for start, end in found.match.holes:
                 yield from self.all_in(text[start:end], where, about)
 
+    def _index(self, where: Where) -> list[tuple[BaseText, set[str], list[Phrases]]]:
+        """Editable code has thousands of strings. One is passed over quickly unless the recorded text has one
+        of its probes, or many of its phrases."""
+        index = []
+        for source in (source for source in self._sources if where != "result" or source.is_prose):
+            enough = [one for one in source.patterns if _could_count(one, where)]
+            if enough:
+                phrases = {one.value: own_phrases(one.template) for one in reversed(enough)}
+                index.append((source, {one.probe for one in enough}, list(phrases.values())))
+        return index
+
     def _locate(self, text: str, where: Where, about: tuple[str, ...]) -> tuple[Occurrence, ...]:
         """The outermost occurrences, in order. Where two overlap, the one with more text of its own wins."""
         recorded = Recorded(text)
-        sources = (source for source in self._sources if where != "result" or source.is_prose)
-        found = [one for source in sources if (one := _best(source, recorded, where))]
+        likely = (
+            source
+            for source, probes, phrases in self._probes(where)
+            if any(map(recorded.tidy.__contains__, probes))
+            or any(may_be_close(each, recorded) for each in phrases if each)
+        )
+        found = [one for source in likely if (one := _best(source, recorded, where))]
         found.sort(
             key=lambda one: (
                 -one.match.weight,
@@ -140,11 +157,16 @@ class Locator:
         return _with_edges(sorted(outer, key=lambda one: one.match.start), text)
 
 
+def _could_count(pattern: _Pattern, where: Where) -> bool:
+    if not all(isinstance(node, str | Hole) for node in pattern.template):
+        return True
+    size = sum(len(node) for node in pattern.template if isinstance(node, str))
+    return size >= _MIN_WEIGHT[where][where == "user" and len(pattern.template) == 1]
+
+
 def _best(source: BaseText, recorded: Recorded, where: Where) -> Occurrence | None:
     """An older text may hold all of today's, so the longest that fits is the one that was sent."""
     best: Occurrence | None = None
-    if max(map(len, (source.text.value, *source.older))) < _MIN_WEIGHT[where][0]:
-        return None
     for pattern in source.patterns:
         if best and (pattern.value == best.pattern.value or len(pattern.value) <= best.match.weight):
             continue

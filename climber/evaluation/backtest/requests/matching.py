@@ -13,10 +13,17 @@ from typing import Literal, NamedTuple
 
 from climber.evaluation.backtest.requests.templates import Hole, If, Template, Values
 
+WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+|\S")  # Chinese and Japanese have no spaces
 _LINE_END = re.compile(r"(?<![ \t\r])[ \t\r]++(?=\n)")
 _MAX_STEPS = 200_000  # for one match; a template that needs more has too little text of its own to go by
 
 Extent = tuple[int, int]
+Phrases = frozenset[tuple[str, str, str]]
+
+
+def phrases_of(words: list[str]) -> Phrases:
+    """Each run of three words."""
+    return frozenset(zip(words, words[1:], words[2:], strict=False))
 
 
 class Recorded:
@@ -33,8 +40,8 @@ class Recorded:
         return position + self._removed[bisect_left(self._cuts, position) - 1]
 
     @cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+", self.text))
+    def phrases(self) -> Phrases:
+        return phrases_of(WORD.findall(self.text))
 
 
 @dataclass(frozen=True)

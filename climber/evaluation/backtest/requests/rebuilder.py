@@ -68,8 +68,7 @@ class Rebuilder:
         if self._renderer is None:
             return self._builder.request(texts, run, recorded)
         rendered = self._renderer.render(version, files, run, recorded)
-        tools = self._builder.tools(texts, run, recorded) if rendered.tools is None else rendered.tools
-        return Request(rendered.system, self._builder.messages(texts, run, recorded), tools)
+        return self._builder.complete(texts, run, recorded, rendered.system, rendered.tools)
 
     def positions(self, run: Run) -> list[int]:
         """The replies whose request can be rebuilt, and holds something editable."""

@@ -47,6 +47,14 @@ def run_of(*messages, **fields):
     return Run(format="plain", steps=to_steps(list(messages)), **fields)
 
 
+def ingested(project, trace):
+    project.write({"traces/one.json": json.dumps(trace)})
+    ingest(["traces"], config := load_config(project.root), store := Store(config.state))
+    with store.read() as connection:
+        [run] = load_runs(connection, connection.execute("SELECT run_id FROM runs").fetchone())
+    return run
+
+
 @pytest.fixture
 def depot(make):
     def made(files=None, **backtest):
@@ -115,6 +123,7 @@ def test_each_run_that_cannot_be_rebuilt_has_a_reason(depot):
     reasons = {
         "no system prompt": run_of(USER, DONE),
         "no text of an editable file": run_of({"role": "system", "content": "You write poems."}, USER, DONE),
+        "an image": run_of(SYSTEM, {"role": "user", "content": [{"type": "image_url"}]}, DONE),
         "no reply": run_of(SYSTEM, USER),
         "does not hold the messages": run_of(SYSTEM, DONE),
     }
@@ -124,6 +133,16 @@ def test_each_run_that_cannot_be_rebuilt_has_a_reason(depot):
         assert rebuilder.positions(unanswered) == [2]
         with pytest.raises(RebuildError, match="lacks the result"):
             rebuilder.request(version({}), unanswered, 5)
+
+
+def test_the_recorded_temperature_and_reply_schema_are_asked_for_again(depot):
+    schema = {"type": "object", "properties": {}}
+    shape = {"type": "json_schema", "json_schema": {"name": "r", "strict": True, "schema": schema}}
+    body = {"messages": [SYSTEM, USER], "temperature": 0, "response_format": shape}
+    run = ingested(project := depot(), {"request": body, "response": {"choices": [{"message": DONE}]}})
+    with rebuilding(project) as (rebuilder, version):
+        request = rebuilder.request(version({}), run, 2)
+    assert (request.temperature, request.schema) == (0, schema)
 
 
 def test_git_history_shows_what_an_older_run_was_sent(depot):
@@ -188,10 +207,7 @@ def test_spans_keep_what_each_call_was_sent(depot):
         span(1, "think", *planner, {"role": "assistant", "content": "A plan."}),
         span(2, "ship", SYSTEM, USER, DONE),
     ]
-    (project := depot()).write({"traces/spans.json": json.dumps(spans)})
-    ingest(["traces"], config := load_config(project.root), store := Store(config.state))
-    with store.read() as connection:
-        [run] = load_runs(connection, connection.execute("SELECT run_id FROM runs").fetchone())
+    run = ingested(project := depot(), spans)
     with rebuilding(project) as (rebuilder, version):
         request = rebuilder.request(version({}), run, *rebuilder.positions(run))
     assert (request.system, [m.text for m in request.messages]) == (SYSTEM["content"], [USER["content"]])
