@@ -11,7 +11,7 @@ import click
 from climber.cli.output import json_option, note, print_json, say
 from climber.cli.starter import find_setup, write_settings
 from climber.config import FILE_NAME, load_config
-from climber.errors import SetupError
+from climber.errors import ClimberError, SetupError
 
 _PIPELINES = ["github", "systemd", "launchd", "cron", "langfuse", "langsmith"]
 _WARNING = (
@@ -118,7 +118,13 @@ def doctor(calls: int, as_json: bool) -> None:
             from climber.nightly.backtest.doctor import BacktestDoctor
 
             backtest = BacktestDoctor(harness, calls, note)
-            show(backtest.examine())
+            try:
+                show(backtest.examine())
+            except ClimberError as error:
+                if as_json:  # What was found before the failure is still worth having.
+                    done = [asdict(check) for check in checks]
+                    print_json({"checks": done, "backtest": asdict(backtest.report), "error": str(error)})
+                raise
             figures["backtest"] = asdict(backtest.report)
     if as_json:
         print_json({"checks": [asdict(check) for check in checks], **figures})

@@ -11,7 +11,7 @@ from climber.analysis import analyze
 from climber.config import ModelSettings
 from climber.domain.case import Case
 from climber.domain.run import Run
-from climber.errors import OutageError
+from climber.errors import ClimberError, OutageError
 from climber.evaluation import preflight
 from climber.evaluation.backtest import selection
 from climber.evaluation.backtest.library import Library
@@ -99,7 +99,11 @@ class BacktestDoctor:
                 sound = selection.sound_steps(library.dev, library.habits)
                 for each in (cases, sound):
                     random.Random(_SEED).shuffle(each)
-                yield self._check_model(library, rebuilder, sound)
+                try:
+                    yield self._check_model(library, rebuilder, sound)
+                except ClimberError:  # Someone who has no key yet still wants to know the cost.
+                    yield self._check_cost(library, rebuilder, cases[:_SIZED_STEPS])
+                    raise
                 yield self._check_cost(library, rebuilder, cases[:_SIZED_STEPS])
 
     def _check_commands(self) -> None:
@@ -214,7 +218,8 @@ class BacktestDoctor:
             round(calls * fmean(one.output_tokens for one in usage)),
         )
         report.night_calls, report.night_tokens = calls, night.input_tokens + night.output_tokens
-        detail = f"a night makes at most {counted(calls, 'call')}: about {report.night_tokens:,} tokens"
+        rounded = round(report.night_tokens, 2 - len(str(report.night_tokens)))
+        detail = f"a night makes at most {counted(calls, 'call')}: about {rounded:,} tokens"
         if self._prices.input_price is None or self._prices.output_price is None:
             section = f'[models."{self._backtest.model}"]'
             return Check("cost", f"{detail}. For dollars, set input_price and output_price under {section}.")

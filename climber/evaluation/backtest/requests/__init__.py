@@ -1,8 +1,9 @@
 """Rebuilds the request behind a recorded reply, with another version's prompt and tools in it.
 
-`Rebuilder` is the way in, and says how to call it. It reads git, and leaves the rest to pure modules:
-`texts` lists the strings of a file, `templates` reads one as a template, `matching` finds that in recorded
-text, `locating` chooses among the matches, `conversation` has the messages, and `builder` joins them all.
+`Rebuilder` is the way in, and says how to call it. It reads git, and `rendering` runs the user's command.
+The other modules are pure. `texts` lists the strings of a file, and `templates` reads one as a template.
+`matching` and `close_matching` find that in recorded text, and `locating` chooses among the matches.
+`conversation` has the messages, `tool_sets` the tools, and `builder` joins them all.
 """
 
 from climber.evaluation.backtest.requests.conversation import (

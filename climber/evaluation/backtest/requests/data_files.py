@@ -29,6 +29,7 @@ class FileContents:
     texts: list[FileText] = field(default_factory=list)
     tools: dict[str, dict[str, Json]] = field(default_factory=dict)  # whole definitions, by name
     is_prose: bool = False
+    is_valid: bool = True  # in the language that its name implies
 
 
 class Opaque(NamedTuple):

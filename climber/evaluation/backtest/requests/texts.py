@@ -29,9 +29,14 @@ def contents_of(path: str, source: str) -> FileContents:
         if suffix in LOADERS and isinstance(data := LOADERS[suffix](source), dict | list):
             found = data_contents(data)
             return FileContents([*found.texts, FileText((), source, "file")], found.tools)
+    is_valid = suffix not in LOADERS
+    if suffix in (".json", ".jsonc", ".json5"):  # With comments or trailing commas, it is still JavaScript.
+        found = data_contents(script_data(".js", f"({source}\n)"))
+        if found.tools or suffix != ".json":
+            return FileContents(found.texts, found.tools, is_valid=is_valid)
     head, line, rest = source.replace("\r\n", "\n").partition("\n---\n")
     body = rest if line and head.startswith("---\n") else source  # what follows any front matter
-    return FileContents([FileText((), source), FileText((), body, "body")], is_prose=True)
+    return FileContents([FileText((), source), FileText((), body, "body")], is_prose=True, is_valid=is_valid)
 
 
 def counterparts(base: list[FileText], other: list[FileText]) -> list[str | None]:

@@ -34,9 +34,12 @@ class VersionTexts:
 
     def of(self, path: str) -> FileContents:
         try:
-            return contents_of(path, self._files[path]) if path in self._files else FileContents()
+            found = contents_of(path, self._files[path]) if path in self._files else FileContents()
         except ValueError as error:
             raise RebuildError(f"{path} does not parse ({error}).") from error
+        if not found.is_valid and path in self._known and self._known[path][0].is_valid:
+            raise RebuildError(f"{path} does not parse.")
+        return found
 
     def value(self, text: BaseText) -> str:
         return self._paired(text.path)[text.number] or ""

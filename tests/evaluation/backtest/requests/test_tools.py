@@ -6,6 +6,7 @@ import pytest
 from climber.config import BacktestSettings
 from climber.domain.messages import to_steps
 from climber.domain.run import Run
+from climber.evaluation.backtest.requests import RebuildError
 from climber.evaluation.backtest.requests.builder import RequestBuilder
 from climber.evaluation.backtest.requests.conversation import recorded_request
 
@@ -47,6 +48,16 @@ def test_whole_definitions_follow_the_file(path):
     assert offered(files(REFUND, SHIP), files(new[0], SHIP), [REFUND]) == [new[0]]
     assert offered(files(REFUND, SHIP), files(*new), []) == list(new)
     assert offered(files(*new), {}, [REFUND, SHIP], {path: [files(REFUND, SHIP)[path]]}) == list(new)
+
+
+def test_json_may_have_comments_but_an_edit_may_not_break_it():
+    strict = json.dumps([REFUND])
+    loose = f"// Our tools\n{strict[:-1]},]"
+    edited = offered({"t.json": loose}, {"t.json": loose.replace("Pay back", "Refund")}, [REFUND])
+    assert edited == [tool("refund", "Refund.", order="The id.")]
+    for broken in (loose, strict[:20]):
+        with pytest.raises(RebuildError, match="does not parse"):
+            offered({"t.json": strict}, {"t.json": broken}, [REFUND])
 
 
 def test_what_the_agents_code_adds_to_a_definition_stays():
