@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from tests.backtests import model, parcel_desk, trace
 
+from tests.backtests import model, parcel_desk, trace
 from tests.commands import cli
 from tests.model_server import Fail, ModelServer, call
 
@@ -23,6 +23,7 @@ def desk(tmp_path_factory):
     return parcel_desk(tmp_path_factory.mktemp("d") / "desk", traces, ingest=ingest, night=night, **PRICES)
 
 
+@pytest.mark.slow
 def test_it_counts_the_runs_the_calls_and_the_cost(desk):
     def masked_or_right(body):
         return call("transfer") if "[masked]" in json.dumps(body) else model(body)

@@ -50,7 +50,7 @@ class Conversation:
         last_reply = max((n for n, message in enumerate(history) if message.role == "model"), default=-1)
         reply: ConversationEntry | None = None
         moved_on = False
-        turn, heard = self._start_of_turn(history), []
+        turn, heard = self._start_of_turn(history), list[ConversationEntry]()
         for number, message in enumerate(history):
             self._in_history = number < turn
             if message.is_cut and not self._is_news(message):

@@ -14,9 +14,9 @@ from itertools import groupby, pairwise
 from climber.evaluation.backtest.requests.matching import (
     WORD,
     Extent,
-    Match,
     Phrases,
     Recorded,
+    TemplateMatch,
     phrases_of,
     whole,
 )
@@ -55,7 +55,7 @@ def may_be_close(phrases: Phrases, recorded: Recorded) -> bool:
     return len(phrases & recorded.phrases) > _MIN_PHRASE_SHARE * len(phrases)
 
 
-def close_search(template: Template, recorded: Recorded) -> tuple[float, Match] | None:
+def close_search(template: Template, recorded: Recorded) -> tuple[float, TemplateMatch] | None:
     """With the share of the template's words that were found."""
     words, slots, phrases = _words(template)
     if not may_be_close(phrases, recorded):
@@ -89,7 +89,9 @@ def close_search(template: Template, recorded: Recorded) -> tuple[float, Match] 
     start = text.rfind("\n", 0, start) + 1 if first else start
     end = (text + "\n").index("\n", end) if last < len(words) - 1 else end
     weight = sum(len(words[at]) for at in aligned)
-    return len(aligned) / len(words), Match(start, end, values, tuple(sorted(holes)), weight, is_exact=False)
+    return len(aligned) / len(words), TemplateMatch(
+        start, end, values, tuple(sorted(holes)), weight, is_exact=False
+    )
 
 
 def _beside(text: str, found: list[re.Match[str]], aligned: dict[int, int], at: int) -> Extent | None:
@@ -112,14 +114,14 @@ def _beside(text: str, found: list[re.Match[str]], aligned: dict[int, int], at: 
     return (begin, stop) if text[begin:stop].strip() else None
 
 
-def _slot(nodes: Template, text: str) -> Match | None:
+def _slot(nodes: Template, text: str) -> TemplateMatch | None:
     """The spacing around a placeholder may have changed too."""
     bare = tuple(node for node in nodes if not isinstance(node, str))
     if (found := whole(nodes, text)) or len(bare) > 1 or not isinstance(bare[0], Hole):
         return found
     start = len(text) - len(text.lstrip())
     span = (start, start + len(text.strip()))
-    return Match(0, len(text), Values({bare[0].name: [text.strip()]}), (span,), 0)
+    return TemplateMatch(0, len(text), Values({bare[0].name: [text.strip()]}), (span,), 0)
 
 
 def _align(own: list[str], other: list[str]) -> dict[int, int]:

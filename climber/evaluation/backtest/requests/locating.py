@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from climber.evaluation.backtest.requests.close_matching import close_search, may_be_close, own_phrases
 from climber.evaluation.backtest.requests.data_files import SEPARATORS, FileText
-from climber.evaluation.backtest.requests.matching import Match, Phrases, Recorded, search
+from climber.evaluation.backtest.requests.matching import Phrases, Recorded, TemplateMatch, search
 from climber.evaluation.backtest.requests.reasons import RebuildError
 from climber.evaluation.backtest.requests.templates import Dialect, Hole, Template, dialects, fill
 
@@ -67,7 +67,7 @@ def _pattern(value: str, template: Template, dialect: Dialect) -> _Pattern:
 class Occurrence(NamedTuple):
     source: BaseText
     pattern: _Pattern
-    match: Match
+    match: TemplateMatch
 
     @property
     def age(self) -> Age:
@@ -192,7 +192,7 @@ def _lines_kept(pattern: _Pattern, recorded: Recorded) -> int:
     return sum(f"\n{line.rstrip()}" in recorded.tidy for line in lines)
 
 
-def _is_enough(match: Match, pattern: _Pattern, recorded: Recorded, where: Where) -> bool:
+def _is_enough(match: TemplateMatch, pattern: _Pattern, recorded: Recorded, where: Where) -> bool:
     for_whole, for_part = _MIN_WEIGHT[where]
     if match.weight >= for_part:
         return True
@@ -206,11 +206,11 @@ def _is_enough(match: Match, pattern: _Pattern, recorded: Recorded, where: Where
     return is_whole and (starts or ends) and match.weight >= for_whole
 
 
-def _is_inside(one: Match, other: Match) -> bool:
+def _is_inside(one: TemplateMatch, other: TemplateMatch) -> bool:
     return any(start <= one.start and one.end <= end for start, end in other.holes)
 
 
-def _fit_together(one: Match, other: Match) -> bool:
+def _fit_together(one: TemplateMatch, other: TemplateMatch) -> bool:
     apart = one.end <= other.start or other.end <= one.start
     return apart or _is_inside(one, other) or _is_inside(other, one)
 
@@ -241,7 +241,7 @@ def _with_edges(found: list[Occurrence], text: str) -> tuple[Occurrence, ...]:
     return tuple(placed)
 
 
-def _around_holes(text: str, match: Match, on_value: Callable[[str], str]) -> str:
+def _around_holes(text: str, match: TemplateMatch, on_value: Callable[[str], str]) -> str:
     pieces, at = [], match.start
     for start, end in match.holes:
         pieces += [text[at:start], on_value(text[start:end])]

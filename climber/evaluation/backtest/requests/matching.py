@@ -45,7 +45,7 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class Match:
+class TemplateMatch:
     start: int
     end: int
     values: Values
@@ -69,7 +69,7 @@ class _Mark(NamedTuple):
     end: int
 
 
-def search(template: Template, recorded: Recorded) -> Match | None:
+def search(template: Template, recorded: Recorded) -> TemplateMatch | None:
     """The first occurrence that splits no word. One that ends with a line is preferred."""
     text = recorded.tidy
 
@@ -82,7 +82,7 @@ def search(template: Template, recorded: Recorded) -> Match | None:
     return None
 
 
-def whole(template: Template, text: str) -> Match | None:
+def whole(template: Template, text: str) -> TemplateMatch | None:
     recorded = Recorded(text)
     way = _run(_compile(template, anywhere=False), recorded.tidy, lambda at: at == len(recorded.tidy))
     return _read(way, recorded, 0) if way else None
@@ -210,7 +210,7 @@ def _way(mark: _Mark | None) -> list[_Mark]:
     return way[::-1]
 
 
-def _read(way: list[_Mark], recorded: Recorded, start: int) -> Match:
+def _read(way: list[_Mark], recorded: Recorded, start: int) -> TemplateMatch:
     scopes, holes, weight = [values := Values()], [], 0
     loops: list[list[Values]] = []
     for _, (kind, name, _), begin, end in way:
@@ -231,4 +231,6 @@ def _read(way: list[_Mark], recorded: Recorded, start: int) -> Match:
         elif kind == "leave":
             scopes.pop()
             loops.pop()
-    return Match(recorded.original(start), recorded.original(way[-1].end), values, tuple(holes), weight)
+    return TemplateMatch(
+        recorded.original(start), recorded.original(way[-1].end), values, tuple(holes), weight
+    )

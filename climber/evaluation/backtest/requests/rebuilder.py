@@ -135,10 +135,13 @@ class Rebuilder:
         """With a key that is equal for versions with the same files."""
         with self._lock:
             key = (version.commit, *sorted(version.replaced.items()))
-            self._versions[key] = self._versions.pop(key, None) or (
-                self._builder.read(self._files(version)),
-                self._harness.files_key(version),
-            )
+            if key in self._versions:
+                self._versions[key] = self._versions.pop(key)
+            else:
+                self._versions[key] = (
+                    self._builder.read(self._files(version)),
+                    self._harness.files_key(version),
+                )
             if len(self._versions) > _MAX_VERSIONS:
                 del self._versions[next(iter(self._versions))]
             return self._versions[key]

@@ -72,7 +72,7 @@ class Renderer:
 
     def _ask(self, version: Snapshot, files: str, request: dict[str, Json]) -> Rendered | str:
         with self._lock:
-            folder = self._folders[files] = self._folders.pop(files, None) or self._make(version)
+            folder = self._folders[files] = self._folders.pop(files, "") or self._make(version)
             self._busy[files] += 1
             for old in [one for one in list(self._folders)[:-_MAX_COPIES] if not self._busy[one]]:
                 if isinstance(unused := self._folders.pop(old), Path):

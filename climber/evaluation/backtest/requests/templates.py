@@ -195,7 +195,7 @@ class Dialect(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _parsed(dialect: Dialect, text: str) -> Template:
-    spaced = _SPACINGS[dialect.spacing](text.replace("\r\n", "\n"))
+    spaced = _SPACINGS[dialect.spacing](re.sub("\r\n?", "\n", text))
     nodes = list(_SYNTAXES[dialect.syntax](spaced.strip()))
     if nodes and isinstance(nodes[0], str):
         nodes[0] = nodes[0].lstrip()

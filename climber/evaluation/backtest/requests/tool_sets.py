@@ -48,7 +48,8 @@ class ToolSets:
     def sources(self, recorded: ToolsByName) -> tuple[list[str], list[Occurrence]]:
         """The files that define any of them whole, and the editable texts in the others' descriptions."""
         if (key := msgspec.json.encode(recorded)) not in self._sources:
-            paths, found = {name: self._declared_in(tool) for name, tool in recorded.items()}, []
+            paths = {name: self._declared_in(tool) for name, tool in recorded.items()}
+            found: list[Occurrence] = []
 
             def note(text: str, about: tuple[str, ...]) -> None:
                 found.extend(self._locator.all_in(text, "description", about))

@@ -58,7 +58,7 @@ def edited(
     """
     if isinstance(recorded, dict) and isinstance(wanted, dict):
         known = [one for one in known if isinstance(one, dict)]
-        merged = {}
+        merged: dict[str, Json] = {}
         for key in dict.fromkeys([*recorded, *wanted]):
             before, inside = [one[key] for one in known if key in one], (*about, key)
             if key not in wanted:
