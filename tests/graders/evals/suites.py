@@ -78,9 +78,9 @@ class SuiteProject(Project):
         return briefs
 
     @contextmanager
-    def serving(self):
+    def serving(self, listing=True):
         with closing(HarnessRepo(load_config(self.root))) as harness:
-            notes = list_eval_cases(harness)
+            notes = list_eval_cases(harness) if listing else []
             with closing(LocalExecutor(harness, 1)) as executor:
                 executor.start(Models(harness.config.settings))
                 yield Served(harness, executor, notes)
