@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from climber.config import load_config
 from tests.graders.evals.suites import PROMPT, QUESTIONS, SuiteProject, answer, outside
 from tests.model_server import Fail, ModelServer, call
 
@@ -130,9 +131,11 @@ def test_a_config_climbs_after_init_once_its_prompt_is_a_file(tmp_path, run, ser
     project = SuiteProject(tmp_path / "project", {"promptfooconfig.yaml": json.dumps(config)})
     run(project, "init")
     assert "prompts: [file://prompt.txt]" in run(project, "doctor", code=2).output
-    moved = json.dumps(config | {"prompts": ["file://prompt.txt"]})
+    before = {(case.id, case.input, case.split) for case in load_config(project.root).load_cases()}
+    moved = json.dumps(config | {"prompts": ["file://prompt.txt"], "tests": tests[::-1]})
     project.commit({"promptfooconfig.yaml": moved, "prompt.txt": PROMPT + "{{question}}\n"})
     (project.root / "climber.toml").unlink()
     run(project, "init")
     [brief, *_] = project.climb(["promptfooconfig.yaml"])
+    assert before == {(case.id, case.input, case.split) for case in load_config(project.root).load_cases()}
     assert 'to equal "ok"' in brief["failures"][0]["feedback"]

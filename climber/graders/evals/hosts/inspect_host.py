@@ -25,7 +25,7 @@ OPTIONS = {"epochs": 1, "fail_on_error": False, "max_retries": 0, "log_realtime"
 
 def describe(task: Any, sample: Any) -> dict[str, Any]:
     """An id that ends in a number may be a position, and the order of choices may be shuffled."""
-    asked = sample.input if isinstance(sample.input, str) else [chat_form(each) for each in sample.input]
+    asked: Any = sample.input if isinstance(sample.input, str) else [chat_form(each) for each in sample.input]
     targets = [sample.target] if isinstance(sample.target, str) else list(sample.target)
     if sample.choices:
         letters = {chr(ord("A") + at): choice for at, choice in enumerate(sample.choices)}

@@ -79,7 +79,7 @@ class Plugin:
         items = [item for item in session.items if not is_skipped(item)]
         cases = [describe(item) for item in items]
         tests = dict(zip(numbered([case["id"] for case in cases]), zip(items, cases)))
-        done = set()
+        done: set[str] = set()
         while request := self.channel.request():
             case_id = request.get("case_id")
             if case_id in done or (done and self.raised):  # A fixture of the session may have kept its error.
