@@ -62,6 +62,9 @@ _NAMED_FIELD = r"\{(?P<named>[A-Za-z_][\w.]*+)\}"
 _PERCENT = r"%(?:\((?P<key>\w++)\))?(?P<percent>[-+#0]?\d{0,3}(?:\.\d{1,2})?[sdirf])"
 _DOLLAR = r"\$(?:\{(?P<braced>[A-Za-z_][\w.]*+)\}|(?P<bare>[A-Za-z_]\w*+))"
 _MUSTACHE = r"\{\{\{? ?(?P<mustache>[$.]?[A-Za-z_][\w.-]*+) ?\}\}\}?"
+_HANDLEBARS = re.compile(
+    r"\{\{(?:#(?P<opens>if|unless|each) (?P<name>[\w.]++)|else|/(?P<closes>if|unless|each))\}\}"
+)
 _LEFT_OVER = re.compile(rf"{_NAMED_FIELD}|{_MUSTACHE}|\{{%|%\(\w++\)s")
 
 
@@ -108,9 +111,22 @@ def _jinja(environment: jinja2.Environment, text: str) -> Template:
     if not re.search(r"\{[{%#]", text):
         return _plain(text)
     try:
-        return _block(_tags(environment, text), ())[0]
+        return _block(_tags(environment, _HANDLEBARS.sub(_as_jinja, text)), ())[0]
     except (jinja2.TemplateSyntaxError, RecursionError) as error:
         raise ValueError(f"it is not a valid Jinja template ({error})") from error
+
+
+def _as_jinja(block: re.Match[str]) -> str:
+    if block["opens"]:
+        words = {"if": "if", "unless": "if not", "each": "for this in"}[block["opens"]]
+        return f"{{% {words} {block['name']} %}}"
+    return (
+        "{% else %}"
+        if not block["closes"]
+        else "{% endfor %}"
+        if block["closes"] == "each"
+        else "{% endif %}"
+    )
 
 
 def _tags(environment: jinja2.Environment, text: str) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 import yaml
 
+from climber.evaluation.backtest.requests import other_code
 from climber.evaluation.backtest.requests.data_files import LOADERS, FileContents, FileText, data_contents
 from climber.evaluation.backtest.requests.python_code import python_data
 from climber.evaluation.backtest.requests.script_code import script_data
@@ -25,6 +26,8 @@ def contents_of(path: str, source: str) -> FileContents:
         return data_contents(python_data(source))
     if suffix in SCRIPT_GRAMMARS:
         return data_contents(script_data(suffix, source))
+    if suffix in other_code.SUFFIXES:
+        return data_contents(other_code.literals(source))
     with suppress(ValueError, yaml.YAMLError, RecursionError):
         if suffix in LOADERS and isinstance(data := LOADERS[suffix](source), dict | list):
             found = data_contents(data)

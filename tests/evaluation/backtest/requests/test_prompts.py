@@ -161,6 +161,22 @@ def test_a_template_literal_in_typescript():
     assert found == "You help Al, café `a`.\nBe kind to Al.!"
 
 
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("a.go", '// The "prompt\nconst p = `You serve %s all day.\nBe brief.`'),
+        ("A.java", 'char q = \'"\'; String p = "You serve " + shop.name() + " all day.\\n"\n + "Be brief.";'),
+        ("A.kt", 'val p = """\n    You serve $shop all day.\n    Be brief.\n""".trimIndent()'),
+        ("a.rs", 'const P: &str = r#"You serve {shop} all day.\nBe brief."#;'),
+        ("a.rb", "P = <<~TEXT\n  You serve #{shop.name} all day.\n  Be brief.\nTEXT\n"),
+        ("a.hbs", "You serve {{#if shop}}{{shop}}{{else}}us{{/if}} all day.\nBe brief."),
+    ],
+)
+def test_a_prompt_in_another_language(path, source):
+    found = prompt(source, source.replace("brief", "kind"), "You serve X all day.\nBe brief.", path)
+    assert found == "You serve X all day.\nBe kind."
+
+
 def test_a_prompt_in_yaml_and_one_after_front_matter():
     source = "agent:\n  key: !ENV KEY\n  system: |\n    You serve {shop} all day.\n    Be brief.\n"
     found = prompt(source, source + "    Be kind.\n", "You serve X all day.\nBe brief.\n", "a.yaml")
