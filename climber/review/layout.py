@@ -232,10 +232,11 @@ def _what_got_worse(packet: ReviewPacket, traces: bool) -> Iterator[Block]:
     yield Items([f"{breach[0].upper()}{breach[1:]}." for breach in evidence.breaches])
     if evidence.broken:
         retired = [case for case in evidence.broken if case in packet.dev_inputs]
+        opening = f"Opening {'any other' if retired else 'one'} retires it to dev"
         yield (
             f"{counted(len(evidence.broken), 'holdout case')} scored lower: {_some(evidence.broken)}. "
             + (f"Since retired to dev: {_some(retired)}. " if retired else "")
-            + ("To see one: " if retired == evidence.broken else "Opening a holdout case retires it to dev: ")
+            + ("To see one: " if retired == evidence.broken else f"{opening}: ")
             + f"climber review {candidate.id} --case ID"
         )
     else:

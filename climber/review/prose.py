@@ -141,7 +141,7 @@ def _summary(candidate: Candidate) -> str:
 
 def gated_in(winner: Candidate) -> str:
     """For an edit of this winner."""
-    return f"It met the gate as part of {winner.id}. {summary(winner)}"
+    return f"It met the gate as part of {winner.id}, and the verdict is for all of that. {summary(winner)}"
 
 
 def tally(candidate: Candidate) -> str | None:

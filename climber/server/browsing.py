@@ -60,8 +60,8 @@ def run(visit: Visit) -> Response:
         found = _run(connection, visit.path["id"])
         findings = load_findings(connection, [found.run_id])
         [row] = run_search.describe_runs(connection, [found.run_id], RunFilter())
-        given = {"cluster": pages.cluster_of(connection, found.run_id), "summary": row, "page": page}
-        given |= labelling.run_context(visit, connection, found.run_id)
+        given = labelling.run_context(visit, connection, found.run_id)
+        given |= {"cluster": pages.cluster_of(connection, found.run_id), "summary": row, "page": page}
     transcript = TranscriptView(found, findings, pattern := phrase_pattern(text) if text else None)
     given |= {"transcript": transcript, "outline": outline(transcript, page), "pattern": pattern}
     return visit.page("run.html", 200, **given)

@@ -74,7 +74,7 @@ def revise(visit: Visit) -> Response:
         with open_review(visit.config) as review:
             found, job = reviewing.find_candidate(review, visit), load_job(visit.config)
             is_same = job and (job.winner_id, job.without) == (found.id, without)
-            if not (job and is_same and job.state == "running"):
+            if not (job and is_same and (job.state == "running" or job.result_id)):
                 _check_shown(visit, found)
                 if not without:
                     raise ClimberError("Tick the box of each edit to leave out.")

@@ -68,7 +68,7 @@ class Visit:
 
     def page(self, template: str, status: int = 200, **given: object) -> HTMLResponse:
         shared = {"token": self.token, "query": self.query, "form": self.form, "config": self.config}
-        shared["has_old_token"] = self.has_old_token
+        given["has_old_token"] = self.has_old_token
         with self.store.read() as connection:
             chooser = {"scope": self.scope, "agents": count_by_agent(connection), "here": self.here}
         return HTMLResponse(render(template, **shared | chooser | given), status)

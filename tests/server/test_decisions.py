@@ -210,6 +210,7 @@ def test_a_ticked_edit_is_left_out_once_in_the_background(project, site):
     assert '<noscript><meta http-equiv="refresh"' in site.get(address).html
     assert "already running" in site.submit(page, "revise", **{f"without-{kept}": "on"}).text
     until(lambda: "At the gate" not in site.get(address).text)
+    assert site.submit(page, "revise", **{f"without-{gone}": "on"}).headers["location"] == address
     [night] = project.sql("FROM nights WHERE night > 1")
     assert f"It took {night['rollouts']} rollouts" in site.get(address).text
     assert cli(project, "review", night["winner_id"], "--json").json["edits"] == [kept]
