@@ -3,8 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 import climber
+from climber.store import Store
+from climber.store.candidates import CandidateStore
+from climber.store.journal import open_journal
+from climber.store.nights import load_nights
 from tests.projects import python
 
 KNOWN = "know apples\nknow bread\n"
@@ -109,3 +114,28 @@ def test_a_check_fails_for_one_broken_case_only_where_the_suite_is_what_counts(m
     assert (check["verdict"], check["suite"]["gain"]) == ("inconclusive", pytest.approx(-1 / 12))
     project.configure(goal={"accept": "suite"})
     assert "(0 fixed, 1 broken)" in said(run(project, "evaluate", "edit", "--check", code=4))
+
+
+@pytest.mark.slow
+def test_the_same_edits_found_again_in_another_order_are_the_same_candidate(make, run):
+    cases = rows(["cheese", "dates"] * 4, "dev") + rows(["cheese", "dates", "apples"], "holdout", 100)
+    project = make(files={"cases.jsonl": cases})
+    first = run(project, "nightly", "--budget", 80, "--json").json["winner"]
+    with open_journal(Store(project.root / ".climber")) as journal:
+        candidates = CandidateStore.load(journal)
+        for key in reversed(first["edits"]):
+            candidates.save(replace(candidates[key], id=candidates.next_id("edit")))
+            candidates.move(candidates[key], "superseded")
+    second = run(project, "nightly", "--budget", 80, "--force", "--json").json["winner"]
+    assert set(second["edits"]).isdisjoint(first["edits"])
+    assert [second[key] for key in ("id", "commit", "look")] == [first["id"], first["commit"], 1]
+    assert second["suite"]["pairs"] > first["suite"]["pairs"]
+
+
+def test_a_night_that_resumes_after_its_gate_adds_no_pair_twice(finished, run):
+    with open_journal(Store(finished.root / ".climber")) as journal:
+        with journal.store.read() as connection:
+            [night] = load_nights(connection)
+        journal.add(replace(night, ended_at=None, stop_reason=None, pools=True))
+    again = run(finished, "nightly", "--json").json
+    assert (again["night"], again["winner"]) == (1, finished.winner)
