@@ -25,6 +25,8 @@ from climber.util.text import counted
 
 def forecast(night: NightContext) -> None:
     """Says what the night can hope to show, before it spends anything."""
+    if night.record.pools:
+        return
     for_search = night.search.dispatcher.ceiling if night.record.searches else 0
     if left_out := len(night.duplicates.like_dev):
         night.progress.note(

@@ -100,7 +100,7 @@ GATHERING_PHASES: list[Phase] = [enter_undecided, run_gate]  # for a night with 
 PHASES: dict[NightKind, list[Phase]] = {
     "nightly": [forecast, judge_runs, *EDIT_PHASES, tune_settings, finish_search, *GATE_PHASES],
     "evaluate": [forecast, *EDIT_PHASES, tune_settings, finish_search, *GATE_PHASES],
-    "branch": [forecast, enter_branch, run_gate],
+    "branch": [enter_branch, forecast, run_gate],
     "check": [run_check],
 }
 # Its judge has worked before the night began, since the checks come of that. A setting changes no request.

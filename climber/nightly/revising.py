@@ -40,7 +40,7 @@ def revise(
         twin = gated_twin(harness, known, night.record, night.earlier, files)
         if twin and not (options.force or night.record.winner):
             return already_gated(twin)
-        entering: list[Phase] = [] if night.record.winner else [forecast, partial(_enter, revision)]
+        entering: list[Phase] = [] if night.record.winner else [partial(_enter, revision), forecast]
         return run_night(night, [*entering, _tell_size, run_gate, partial(_drop_left_out, revision)])
 
 

@@ -215,7 +215,7 @@ def _claims(evidence: Evidence) -> list[str]:
         return [answer, f"{went}: {span(evidence)}. {ran}"]
     new = f"On new inputs like these: {span(evidence)}."
     if evidence.verdict == "inconclusive" and not evidence.is_cheaper:
-        new += " That includes zero. It is mostly more cases that narrow this interval, and not more repeats."
+        new += " That includes zero, and more cases would narrow it."
     if not _leads_with_suite(evidence):
         return [answer, f"{went}. {ran}", new, on_own_cases(evidence)]
     found = (
