@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -18,6 +19,7 @@ __all__ = ["COLUMNS", "case_rows", "load_cases", "load_sides", "parse_case", "re
 
 Sides = Mapping[str, Split]  # by input key, for cases whose own file does not say
 
+_Key = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
 _HELP = "see docs/cases.md."
 
 
@@ -38,7 +40,7 @@ def load_cases(
 def load_sides(path: Path) -> dict[str, Split]:
     """What `climber cases split` has listed, if anything."""
     try:
-        keys = msgspec.json.decode(read_text(path), type=dict[Split, list[str]]) if path.is_file() else {}
+        keys = msgspec.json.decode(read_text(path), type=dict[Split, list[_Key]]) if path.is_file() else {}
     except (msgspec.DecodeError, RecursionError) as error:
         raise SetupError(
             f"{path.name} cannot be read ({error}). Restore it from git, since it keeps cases on their sides."

@@ -79,7 +79,7 @@ def label(candidate: Candidate) -> str:
         return "not evaluated" if candidate.state in ("open", "refused") else "not confirmed"
     if candidate.is_no_improvement:
         return "no improvement found"
-    word = (
+    word: str = (
         "no worse, and cheaper"
         if evidence.is_cheaper and evidence.verdict != "confirmed"
         else evidence.verdict
@@ -116,7 +116,9 @@ def _file_change(file: FileDiff) -> str:
 
 
 def summary(candidate: Candidate) -> str:
-    return " ".join(filter(None, [_summary(candidate), candidate.evidence and measures(candidate.evidence)]))
+    return " ".join(
+        filter(None, [_summary(candidate), measures(candidate.evidence) if candidate.evidence else None])
+    )
 
 
 def _summary(candidate: Candidate) -> str:

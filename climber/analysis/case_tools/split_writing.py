@@ -106,14 +106,14 @@ def _in_cells(text: str, rows: Sequence[CaseRow], wanted: list[Split | None]) ->
     column = header.index("split") if "split" in header else len(header)
 
     def put(line: int, value: str) -> Splice:
-        at = lines[line].start()
+        start = end = lines[line].start()
         for count in range(column + 1):
-            found = cell.match(text, at)
-            assert found
-            if count < column and not text.startswith(separator, found.end()):
-                return found.end(), found.end(), separator * (column - count) + value
-            at = found.end() + 1
-        return found.start(), found.end(), value
+            if count and not text.startswith(separator, end):
+                return end, end, separator * (column + 1 - count) + value
+            start = end + bool(count)
+            found = cell.match(text, start)
+            end = found.end() if found else start
+        return start, end, value
 
     if "split" not in header:  # The header may come again, where files were joined.
         same = (n for n, line in enumerate(lines) if line[0].strip() == lines[top][0].strip())

@@ -80,7 +80,7 @@ def test_another_tools_file_is_left_alone_and_the_sides_are_kept_beside_it(tmp_p
     assert "parcel" not in (tmp_path / "climber.split.json").read_text()
     for command in (["cases"], ["cases", "check"]):
         assert run(tmp_path, *command, "--json").json["holdout"] == 12
-    (tmp_path / "climber.split.json").write_text('{"dev": 3}')
+    (tmp_path / "climber.split.json").write_text('{"dev": ["a case, and not its hash"]}')
     assert "climber.split.json cannot be read" in run(tmp_path, "cases", code=2).stderr
 
 
