@@ -81,12 +81,17 @@ def _save_holdout(connection: Connection, cases: list[Case]) -> None:
 
 
 def dev_inputs(connection: Connection, case_ids: list[str]) -> dict[str, str]:
-    """The start of the input of each of these cases that is dev, as one that was retired is."""
+    """The start of the input of each of these cases that is dev, as one that was retired is.
+
+    A backtest's case is an ingested run, and has its id.
+    """
     query = f"""
         SELECT case_id, input[:400] FROM internal.cases
         WHERE case_id {AMONG} AND case_id NOT IN (FROM internal.holdout_cases)
+        UNION ALL SELECT run_id, coalesce(input[:400], '') FROM internal.runs
+        WHERE run_id {AMONG} AND run_id NOT IN (FROM internal.holdout_runs)
     """
-    return dict(connection.execute(query, [listed(case_ids)]).fetchall()) if case_ids else {}
+    return dict(connection.execute(query, [listed(case_ids)] * 2).fetchall()) if case_ids else {}
 
 
 def seen_cases(connection: Connection, cases: list[Case]) -> set[str]:

@@ -97,6 +97,8 @@ def test_opening_a_sealed_run_retires_it_and_forgetting_one_takes_its_replies(de
     shown = cli(desk, "review", desk.winner["id"], "--case", case).output
     [number] = before - sealed_numbers(desk)
     assert f"parcel {number}." in shown and "Fails." in shown and "Passes." in shown
+    cli(desk, "review", desk.winner["id"], "--html", "packet.html")
+    assert f"parcel {number}." in (desk.root / "packet.html").read_text().partition("Since retired to dev")[2]
     cli(desk, "forget", case)
     assert desk.sql(f"FROM runs WHERE input LIKE '%parcel {number}.%'") == []
 
