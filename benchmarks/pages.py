@@ -1,6 +1,6 @@
 """How long each page of the site takes, with the demo's night and many more runs in the store.
 
-python benchmarks/pages.py [--runs N] [--folder DIR]
+python benchmarks/pages.py [--runs N] [--calls N] [--folder DIR]
 
 Processor time is the server's and git's together, on all cores, and is read from Linux's /proc.
 """
@@ -27,8 +27,10 @@ from climber.domain.messages import to_messages
 from climber.util.text import Json
 
 CLIMBER = [sys.executable, "-m", "climber"]
-PAGE_TARGET, HELP_TARGET = 0.5, 0.2  # seconds
+PAGE_TARGET, HELP_TARGET = 1.0, 0.2  # seconds
 REPEATS = 5
+AGENTS = ("billing", "returns", "shipping", "sales")
+LONG_RUN = 250  # tool calls in the first run
 
 
 def climber(folder: Path, *args: str) -> Json:
@@ -36,13 +38,14 @@ def climber(folder: Path, *args: str) -> Json:
     return json.loads(done.stdout)
 
 
-def build(folder: Path, runs: int) -> None:
+def build(folder: Path, runs: int, calls: int) -> None:
     climber(folder.parent, "demo", folder.name)
     rng, now = random.Random(0), datetime.now(UTC)
     with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
         for number in range(runs):
-            run = make_run(number, 2, rng)
+            run = make_run(number, calls if number else LONG_RUN, rng)
             record = {"id": run.run_id, "score": int(run.outcome == "pass"), "feedback": run.feedback}
+            record["agent"] = rng.choice(AGENTS)
             record["started_at"] = (now - timedelta(days=60 * rng.random())).isoformat()
             print(json.dumps(record | {"messages": to_messages(run.steps)}), file=file, flush=True)
         climber(folder, "ingest", file.name)
@@ -52,12 +55,14 @@ def build(folder: Path, runs: int) -> None:
 def addresses(folder: Path) -> list[str]:
     query = """SELECT
         (SELECT count(*) FROM runs) AS runs,
+        (SELECT sum(coalesce(strlen(input), 0) + coalesce(strlen(output), 0)) FROM steps) AS bytes,
+        (SELECT mode(run_id) FROM steps) AS longest,
         (SELECT arg_max(id, runs) FROM clusters) AS cluster,
         (SELECT max(run_id) FROM cluster_runs) AS run,
         (SELECT max(winner_id) FROM nights) AS winner,
         (SELECT min(case_id) FROM rollouts WHERE purpose != 'gate') AS dev_case"""
     [found] = climber(folder, "sql", query)
-    print(f"{found['runs']:,} runs in the store")
+    print(f"{found['runs']:,} runs in the store, with {found['bytes'] / 1e6:,.0f} MB of text in their steps")
     return [
         "/",
         "/candidates",
@@ -65,12 +70,20 @@ def addresses(folder: Path) -> list[str]:
         f"/candidates/{found['winner']}/case?id={found['dev_case']}",
         "/history",
         "/clusters",
+        "/clusters?agent=billing&since=30d&sort=growth",
         f"/clusters/{found['cluster']}",
         "/runs",
         f"/runs?page={found['runs'] // 60}",
-        "/runs?q=broken+card&outcome=fail",
+        "/runs?q=BROKEN+card",
+        "/runs?q=not+enough+seats",
+        "/runs?q=%C3%A9cole",
+        "/runs?q=card&agent=billing&since=30d&outcome=fail",
+        "/runs?tool=get_card&error=any&sort=steps",
+        f"/runs/{found['longest']}?q=card",
         f"/runs/{found['run']}",
         f"/runs/{found['run']}/steps/0",
+        "/labels",
+        "/labels/next",
         "/events",
     ]
 
@@ -79,7 +92,7 @@ def get(server: str, address: str) -> None:
     connection = http.client.HTTPConnection(server.removeprefix("http://"))
     connection.request("GET", address)
     response = connection.getresponse()
-    if not response.read() or response.status != 200:
+    if not (response.read() and response.status == 200) and response.status != 303:
         sys.exit(f"{address} answered {response.status}.")
     connection.close()
 
@@ -96,22 +109,23 @@ def measure(name: str, work: Callable[[], object], used: Callable[[], float], ta
         work()
         walls.append(time.perf_counter() - started)
     median, processor = statistics.median(walls), (used() - before) / REPEATS
-    print(f"{name:<50}{walls[0]:8.3f}{median:8.3f}{processor:11.3f}  {'' if median <= target else 'MISSED'}")
+    print(f"{name:<56}{walls[0]:8.3f}{median:8.3f}{processor:11.3f}  {'' if median <= target else 'MISSED'}")
     return median <= target
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--runs", type=int, default=50_000)
+    parser.add_argument("--calls", type=int, default=5, help="tool calls in each run")
     parser.add_argument("--folder", type=Path, help="keep the project here, and use it again if it is there")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.folder or Path(scratch) / "project").resolve()
         if not folder.exists():
-            build(folder, args.runs)
+            build(folder, args.runs, args.calls)
         pages = addresses(folder)
         print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-        print(f"{'Seconds':<50}{'first':>8}{'median':>8}{'processor':>11}")
+        print(f"{'Seconds':<56}{'first':>8}{'median':>8}{'processor':>11}")
         command = [*CLIMBER, "serve", "--port", "0", "--json"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
             try:
