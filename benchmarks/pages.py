@@ -57,7 +57,7 @@ def addresses(folder: Path) -> list[str]:
         (SELECT count(*) FROM runs) AS runs,
         (SELECT sum(coalesce(strlen(input), 0) + coalesce(strlen(output), 0)) FROM steps) AS bytes,
         (SELECT mode(run_id) FROM steps) AS longest,
-        (SELECT arg_max(id, runs) FROM clusters) AS cluster,
+        (SELECT arg_max(id, runs) FROM clusters WHERE id != 'other') AS cluster,
         (SELECT max(run_id) FROM cluster_runs) AS run,
         (SELECT max(winner_id) FROM nights) AS winner,
         (SELECT min(case_id) FROM rollouts WHERE purpose != 'gate') AS dev_case"""
@@ -82,19 +82,22 @@ def addresses(folder: Path) -> list[str]:
         f"/runs/{found['longest']}?q=card",
         f"/runs/{found['run']}",
         f"/runs/{found['run']}/steps/0",
+        f"/runs/{found['run']}/case",
         "/labels",
         "/labels/next",
         "/events",
     ]
 
 
-def get(server: str, address: str) -> None:
+def get(server: str, cookie: str, address: str) -> str:
+    """Returns the cookie that the answer sets, if any."""
     connection = http.client.HTTPConnection(server.removeprefix("http://"))
-    connection.request("GET", address)
+    connection.request("GET", address, headers={"Cookie": cookie})
     response = connection.getresponse()
     if not (response.read() and response.status == 200) and response.status != 303:
         sys.exit(f"{address} answered {response.status}.")
     connection.close()
+    return response.headers.get("set-cookie", "").partition(";")[0]
 
 
 def processor_time(pid: int) -> float:
@@ -130,9 +133,13 @@ def main() -> None:
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
             try:
                 assert process.stdout
-                server = json.loads(process.stdout.readline())["address"]
+                printed = json.loads(process.stdout.readline())
+                cookie = get(
+                    printed["address"], "", f"/?token={printed['token']}"
+                )  # so that pages have forms
+                ask = partial(get, printed["address"], cookie)
                 used = partial(processor_time, process.pid)
-                met = [measure(page, partial(get, server, page), used, PAGE_TARGET) for page in pages]
+                met = [measure(page, partial(ask, page), used, PAGE_TARGET) for page in pages]
             finally:
                 process.terminate()
     show_help = partial(subprocess.run, [*CLIMBER, "--help"], stdout=subprocess.DEVNULL, check=True)

@@ -90,7 +90,7 @@ def unmute(visit: Visit) -> Response:
 def _account(connection: Connection, row: PageRow, scope: Scope) -> dict[str, object]:
     """Why its runs fail, how well that tells them from the passes, and one of each to compare."""
     own = scope if scope.agent is not None else scope._replace(agent=row["agent"] or "")
-    [record] = (each for each in stored.load_clusters(connection) if each.id == row["id"])
+    [record] = stored.load_clusters(connection, only=row["id"])
     failed, passed, is_same = cluster_pages.find_contrast(connection, row["id"], scope, row["tool"])
     findings = stored.load_findings(connection, filter(None, [failed, passed]))
     views = {

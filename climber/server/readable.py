@@ -1,8 +1,11 @@
 """A step's text as a person would read it: commands and code with their line breaks, and not as JSON."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 
 from climber.analysis import wording
 from climber.domain.run import Step
@@ -75,6 +78,16 @@ def with_code(text: str) -> list[tuple[bool, str]]:
 
 
 def _documents(text: str) -> list[Json]:
+    """Python frameworks often record a dict or a list as its repr."""
+    if (found := _json_documents(text)) or "\\n" not in text or text[:1] not in "{[" or len(text) > _PARSED:
+        return found
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of an escape that Python does not know
+        return _json_documents(json.dumps(ast.literal_eval(text)))
+    return []
+
+
+def _json_documents(text: str) -> list[Json]:
     """The JSON values, one or one a line, that are all of the text. Otherwise none."""
     found, rest = [], text.strip() if len(text) <= _PARSED else ""
     while rest.startswith(("{", "[", '"')):

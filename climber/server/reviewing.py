@@ -47,6 +47,8 @@ def queue(visit: Visit) -> Response:
 
 
 def candidates(visit: Visit) -> Response:
+    if elsewhere := _for_other_agents(visit, "Candidates"):
+        return elsewhere
     page, found = visit.number("page"), _candidates(visit)
     with visit.store.read() as connection:
         started = {night.number: night.started_at for night in load_nights(connection)}
@@ -59,6 +61,8 @@ def candidates(visit: Visit) -> Response:
 
 
 def history(visit: Visit) -> Response:
+    if elsewhere := _for_other_agents(visit, "History"):
+        return elsewhere
     found = {candidate.id: candidate for candidate in _candidates(visit)}
     with visit.store.read() as connection:
         nights, decided = load_nights(connection), load_decisions(connection)
@@ -116,6 +120,17 @@ def find_candidate(review: ReviewState, visit: Visit) -> Candidate:
         return review.find(visit.path["id"])
     except SetupError as error:
         raise HTTPException(404, str(error)) from error
+
+
+def _for_other_agents(visit: Visit, section: str) -> Response | None:
+    """A page that says so, where the chosen agent is not one that nights work on."""
+    if visit.scope.agent is None:
+        return None
+    with visit.store.read() as connection:
+        improved = pages.improved_agents(connection)
+    if not improved or visit.scope.agent in improved:
+        return None
+    return visit.page("other_agents.html", section=section, improved=improved)
 
 
 def _in_period(visit: Visit, moment: datetime | None) -> bool:

@@ -11,16 +11,18 @@ _SHOWN, _ALIKE, _LEAD = 130, 70, 30  # characters: of a title, that make two loo
 
 
 def add_titles(rows: Sequence[PageRow]) -> None:
-    """Sets `title`, from the input, and `tag`: its case or id, whichever no row with that title shares."""
+    """Sets `title`, from the input, and `tag`: the case and, unless that is enough, an id."""
     texts = [" ".join((row["input"] or "").split()) for row in rows]
     alike = defaultdict(list)
     for row, text in zip(rows, texts, strict=True):
         row["title"] = one_line(_telling_part(text, texts), _SHOWN) or "No input"
-        alike[row["title"]].append(row)
+        row["tag"] = f"case {one_line(row['case_id'], _ALIKE + _LEAD)}" if row["case_id"] else ""
+        alike[row["title"], row["tag"]].append(row)
     for group in alike.values():
-        name = next(name for name in ("case_id", "source_id", "run_id") if _differ(group, name))
-        for row in group:
-            row["tag"] = _tag(row, name)
+        own_ids = {row["source_id"] for row in group if 0 < len(row["source_id"] or "") <= _LEAD}
+        name = "source_id" if len(own_ids) == len(group) else "run_id"
+        for row in group if group[1:] or not group[0]["tag"] else ():
+            row["tag"] = " · ".join(filter(None, [row["tag"], one_line(row[name])]))
 
 
 def _telling_part(text: str, texts: Sequence[str]) -> str:
@@ -29,11 +31,3 @@ def _telling_part(text: str, texts: Sequence[str]) -> str:
     if len(shared) < _ALIKE or len(shared) == len(text):
         return text
     return f"{text[:_LEAD].rstrip()} … {text[shared.rfind(' ', len(shared) - _LEAD) + 1 or len(shared) :]}"
-
-
-def _tag(row: PageRow, name: str) -> str:
-    return ("case " if name == "case_id" else "") + one_line(row[name] or "", 48)
-
-
-def _differ(rows: Sequence[PageRow], name: str) -> bool:
-    return name == "run_id" or len({_tag(row, name) for row in rows if row[name]}) == len(rows)

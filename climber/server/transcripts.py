@@ -130,7 +130,7 @@ def nested(lines: Sequence[TranscriptLine], depth: int = 0) -> list[TranscriptLi
     for caller, group in groupby(lines, lambda line: line.within[depth : depth + 1]):
         inner = list(group)
         if caller:
-            own = (line.step.agent for line in inner if len(line.within) == depth + 1)
+            own = (line.agent for line in inner if len(line.within) == depth + 1)
             items.append(SubagentLines(next(filter(None, own), None), caller[0], nested(inner, depth + 1)))
         else:
             items += inner

@@ -18,11 +18,12 @@ _EXAMPLES = 3
 
 
 def load_clusters(
-    connection: Connection, scope: Scope = ALL_RUNS, *, of_edits: bool = False
+    connection: Connection, scope: Scope = ALL_RUNS, *, of_edits: bool = False, only: str | None = None
 ) -> list[Cluster]:
     """Every cluster that has runs in the scope, most important first. The catch-all, if any, is last.
 
     Those that only rollouts of edits which were not kept have shown are left out, unless `of_edits`.
+    `only` is the id of the one cluster that is wanted.
     """
     signatures: dict[str, set[str]] = defaultdict(set)
     examples: dict[str, list[list[str]]] = defaultdict(list)
@@ -36,7 +37,8 @@ def load_clusters(
             count(*)
         FROM internal.members JOIN {IN_SCOPE} USING (run_id) GROUP BY ALL
     """
-    for cluster_id, signature, runs, size in connection.execute(query, [_EXAMPLES, *scope]).fetchall():
+    query = f"FROM ({query}) found(id) WHERE id = coalesce(?, id)"
+    for cluster_id, signature, runs, size in connection.execute(query, [_EXAMPLES, *scope, only]).fetchall():
         signatures[cluster_id].update(filter(None, [signature]))
         examples[cluster_id] += runs or []
         sizes[cluster_id] += size

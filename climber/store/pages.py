@@ -4,7 +4,7 @@ from typing import Any
 
 from climber.domain.finding import OTHER
 from climber.store.database import Connection, records
-from climber.store.holdout import IS_HOLDOUT_RUN, without_text
+from climber.store.holdout import IS_HOLDOUT_RUN
 from climber.store.scope import IN_SCOPE, Scope
 from climber.store.sealing import split_of_step
 
@@ -39,7 +39,8 @@ def split_of(connection: Connection, case_id: str) -> str | None:
 def cluster_titles(connection: Connection, scope: Scope) -> dict[str, str]:
     """By id, with the size of each, the largest first."""
     query = f"""
-        SELECT id, format('{{}} ({{:,}})', title[:70], size) FROM ({without_text("clusters")}) JOIN (
+        SELECT id, format('{{}} ({{:,}})', coalesce(name, title, kind)[:70], size)
+        FROM internal.clusters SEMI JOIN internal.agent_clusters USING (id) JOIN (
             SELECT cluster_id AS id, count(*) AS size FROM internal.members JOIN {IN_SCOPE} USING (run_id)
             GROUP BY 1
         ) USING (id) ORDER BY id = '{OTHER}', size DESC, id
@@ -63,6 +64,17 @@ def edits_for(connection: Connection, cluster_id: str) -> list[PageRow]:
         ORDER BY id[2:]::INTEGER DESC
     """
     return records(connection, query, [cluster_id])
+
+
+def improved_agents(connection: Connection) -> list[str]:
+    """Those that nights work on: the agent of the rollouts, and of each cluster that has an edit."""
+    query = f"""
+        SELECT DISTINCT name FROM internal.run_agents WHERE NOT {IS_HOLDOUT_RUN} AND run_id IN (
+            SELECT run_id FROM internal.rollouts
+            UNION ALL SELECT run_id FROM internal.members SEMI JOIN candidates USING (cluster_id)
+        ) ORDER BY name
+    """
+    return [name for (name,) in connection.execute(query).fetchall()]
 
 
 def count_rollouts(connection: Connection) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """Python's tracebacks, which say last what went wrong."""
 
 import re
+from itertools import dropwhile
 
 TRACEBACK = "Traceback (most recent call last):"
 
@@ -10,8 +11,11 @@ def last_line(text: str) -> str | None:
     _, found, after = text.rpartition(TRACEBACK)
     if after.startswith("\\n"):
         after = re.sub(r'\\(["\\n])|".*', _unescaped, after, flags=re.DOTALL)
-    lines = [line for line in after.splitlines()[1:] if line.strip()] if found else []
-    return next((line.strip() for line in lines[1:] if _indent(line) < _indent(lines[0])), None)
+    # Other output may have come between the heading and the first frame.
+    lines = list(
+        dropwhile(lambda line: not line.lstrip().startswith("File "), after.splitlines() if found else [])
+    )
+    return next((line.strip() for line in lines if line.strip() and _indent(line) < _indent(lines[0])), None)
 
 
 def _unescaped(match: re.Match[str]) -> str:

@@ -1,9 +1,12 @@
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.analysis.runs import Project, call, several
 from tests.commands import cli
+from tests.server.crews import crew
 from tests.server.sites import serving, site_of
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
@@ -100,3 +103,58 @@ def test_one_key_labels_a_run_on_a_phone(project, page):
         for address in ("/", "/labels", "/labels/next", project.page, "/candidates", "/history"):
             page.goto(site.address + address)
             assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+# Nothing is off the screen or in a box that scrolls sideways, and no label of a chart is too small to read.
+MISFITS = """[...document.querySelectorAll("main :is(td, .step, svg text, input, select, button, .card)")]
+    .filter((each) => each.checkVisibility() && each.getBoundingClientRect().width)
+    .filter((each) => each.getBoundingClientRect().right > innerWidth
+        || (each.tagName === "text" && each.getBoundingClientRect().height < 11))
+    .map((each) => each.outerHTML.slice(0, 200))"""
+
+
+@pytest.mark.slow
+def test_finding_and_reading_by_keyboard_on_a_phone(project, page):
+    complaints, failing = [], call("book_a_seat_on_a_flight_with_a_long_name", "Error: full")
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    days = [datetime(2026, 3, day, tzinfo=UTC) for day in range(1, 15)]
+    found = Project(project.root).analyze(
+        [crew()], *(several(1, failing, agent="desk", started_at=d) for d in days)
+    )
+    cluster = next(each.id for each in found if each.agent == "desk")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    with site_of(project.root) as site:
+        for address in (
+            f"/?token={site.token}",
+            project.page,
+            "/history",
+            "/clusters",
+            f"/clusters/{cluster}",
+        ):
+            page.goto(site.address + address)
+            assert page.evaluate(MISFITS) == [], address
+
+        page.goto(f"{site.address}/runs")
+        tab_to(page, "Agent All")
+        page.keyboard.press("Enter")
+        tab_to(page, "lead\n1")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/runs?agent=lead")
+        page.keyboard.type("/KEYERROR\n")
+        page.wait_for_url("**/runs?q=KEYERROR&agent=lead")
+        assert page.evaluate(MISFITS) == []
+        page.get_by_role("link", name="crew").press("Enter")
+        page.wait_for_url("**#step-11")
+        assert page.locator(".step:focus .raised").inner_text() == "KeyError: 'zip'"
+        assert page.evaluate(MISFITS) == []
+
+        page.keyboard.press("e")
+        page.wait_for_url("**page=2#step-225")
+        assert not page.locator("#step-227 .arguments").is_visible()
+        page.keyboard.press("x")
+        assert page.locator("#step-227 .arguments dd").inner_text() == "cd /app\nmake 111"
+        page.keyboard.press("e")
+        page.wait_for_url("**page=1#step-11")
+    assert not complaints
