@@ -30,4 +30,5 @@ def _telling_part(text: str, texts: Sequence[str]) -> str:
     shared = commonprefix([other for other in texts if other[:_ALIKE] == text[:_ALIKE]])  # noqa: RUF071
     if len(shared) < _ALIKE or len(shared) == len(text):
         return text
-    return f"{text[:_LEAD].rstrip()} … {text[shared.rfind(' ', len(shared) - _LEAD) + 1 or len(shared) :]}"
+    lead, start = text[:_LEAD].rsplit(" ", 1)[0], shared.rfind(" ", len(shared) - _LEAD) + 1 or len(shared)
+    return f"{lead} … {text[start:]}"

@@ -32,14 +32,21 @@ const reveal = () => {
 addEventListener("hashchange", reveal);
 reveal();
 
-// "Next error" and "Next match" go on from the step that was last gone to, or else from the first in view.
+// The step that was last gone to, or else the first in view.
+const stepInView = () => {
+  const shown = [...document.querySelectorAll(".step[id]")].filter((step) => {
+    const { top, bottom } = step.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  });
+  return shown.find((step) => `#${step.id}` === location.hash) ?? shown[0];
+};
+
+// "Next error" and "Next match" go on from there.
 for (const link of document.querySelectorAll("[data-steps]")) {
   link.addEventListener("click", () => {
     const positions = link.dataset.steps.split(" ").map(Number);
-    const isInView = (step) => step.getBoundingClientRect().bottom > 0 && step.getBoundingClientRect().top < innerHeight;
-    const steps = [...document.querySelectorAll(".step[id]")];
-    const current = steps.find((step) => `#${step.id}` === location.hash && isInView(step));
-    const from = Number((current ?? steps.find(isInView) ?? steps[0])?.id.slice(5) ?? 0) + (current ? 1 : 0);
+    const step = stepInView();
+    const from = step ? Number(step.id.slice(5)) + (`#${step.id}` === location.hash ? 1 : 0) : 0;
     const next = positions.find((position) => position >= from) ?? positions[0];
     const address = new URL(location);
     if (!document.getElementById(`step-${next}`)) {
@@ -54,7 +61,10 @@ document.querySelector("[data-expand]")?.addEventListener("click", (event) => {
   event.preventDefault();
   const link = event.currentTarget;
   const opens = link.dataset.expand === "true";
+  const step = stepInView();
+  const top = step?.getBoundingClientRect().top;
   for (const details of document.querySelectorAll(".transcript :is(.fold, .long)")) details.open = opens;
+  if (step) scrollBy(0, step.getBoundingClientRect().top - Math.max(top, 0));
   link.dataset.expand = !opens;
   link.textContent = opens ? "Collapse all" : "Expand all";
 });
