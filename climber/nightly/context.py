@@ -37,7 +37,7 @@ from climber.nightly.project import LockedProject
 from climber.proposals import syntax
 from climber.proposals.guards import Guards
 from climber.proposals.proposer import Proposer
-from climber.proposals.protected import protected_paths
+from climber.proposals.protected import guards_for
 from climber.store.nights import load_base_record, load_rollouts
 from climber.util.text import Json, counted, digest
 
@@ -206,7 +206,7 @@ class NightContext:
 
     @cached_property
     def _guards(self) -> Guards:
-        return Guards(self.harness.config, self.cases, protected_paths(self.harness))
+        return guards_for(self.harness, self.cases)
 
     def without_hunks(self, edit: Candidate) -> Iterator[Candidate]:
         return without_hunks(self.harness, self.candidates, self._guards.refusal, self.record.number, edit)

@@ -12,8 +12,7 @@ from climber.evaluation.rollouts.pool import RolloutPool
 from climber.evaluation.search import policy
 from climber.evaluation.search.dispatcher import Dispatcher
 from climber.proposals.briefs import DraftNotRunError
-from climber.proposals.guards import Guards
-from climber.proposals.protected import protected_paths
+from climber.proposals.protected import guards_for
 from climber.repo import HarnessRepo, Snapshot
 
 _CASES = 3
@@ -39,7 +38,7 @@ class PoolDraftRunner:
         if not self.can_run(case_ids):
             raise DraftNotRunError("The night has too few rollouts left. Submit your best edit.")
         # The guards get no cases, or the answer would tell of the holdout. The edit meets them all later.
-        if refusal := Guards(harness.config, [], protected_paths(harness)).refusal(changes):
+        if refusal := guards_for(harness, []).refusal(changes):
             raise DraftNotRunError(refusal)
         if (snapshot := harness.apply(stack, changes)) is None:
             raise DraftNotRunError("These changes cannot be tried. Submit them as they are.")

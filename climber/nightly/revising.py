@@ -16,8 +16,7 @@ from climber.nightly.phases import Phase
 from climber.nightly.project import LockedProject, open_project
 from climber.nightly.report import NightReport
 from climber.proposals import syntax
-from climber.proposals.guards import Guards
-from climber.proposals.protected import protected_paths
+from climber.proposals.protected import guards_for
 from climber.repo import Snapshot
 from climber.repo.edits import own_changes
 from climber.review.attribution import attribute_cases
@@ -47,7 +46,7 @@ def revise(
 def _build(project: LockedProject, revision: Revision) -> str:
     """The revision's commit. If its gate was stopped, that is the same one as before."""
     harness, winner, ids = project.harness, revision.winner, [edit.id for edit in revision.kept]
-    guards = Guards(harness.config, project.cases, protected_paths(harness))
+    guards = guards_for(harness, project.cases)
     for edit in revision.kept:  # The cases and settings may have changed since they were written.
         if refusal := None if edit.values else guards.refusal(own_changes(harness.repository, edit)):
             raise SetupError(f"{edit.id} no longer passes the guards. {refusal} Leave it out too.")

@@ -2,8 +2,7 @@
 
 from climber.domain.candidate import IN_SEARCH
 from climber.domain.case import Case
-from climber.proposals.guards import Guards
-from climber.proposals.protected import protected_paths
+from climber.proposals.protected import guards_for
 from climber.repo import HarnessRepo
 from climber.repo.repository import GitError
 from climber.store.candidates import CandidateStore
@@ -12,7 +11,7 @@ from climber.store.candidates import CandidateStore
 def guard_again(harness: HarnessRepo, candidates: CandidateStore, cases: list[Case]) -> None:
     if not (edits := candidates.edits(*IN_SEARCH)):
         return
-    guards = Guards(harness.config, cases, protected_paths(harness))
+    guards = guards_for(harness, cases)
     for edit in edits:
         try:
             changes = harness.repository.changes(f"{edit.commit}^", str(edit.commit))

@@ -17,10 +17,9 @@ from climber.domain.run import Run
 from climber.errors import ClimberError, DiskError, OutageError, SetupError, SpendingCapError
 from climber.models import ModelError
 from climber.proposals.briefs import Analyst, Brief, DraftRunner, Studied
-from climber.proposals.guards import Guards
 from climber.proposals.history import EditHistory
 from climber.proposals.pairing import Pairing
-from climber.proposals.protected import check_named_strings, protected_paths
+from climber.proposals.protected import check_named_strings, guards_for
 from climber.proposals.recording import EditRecorder
 from climber.repo import Copies, HarnessRepo, Snapshot
 from climber.store.attempts import load_give_ups, save_give_ups
@@ -64,7 +63,7 @@ class Proposer:
         self._seed = night.seed if night else seed
         check_named_strings(harness)
         self._dev_cases = [case for case in cases if case.split == "dev"]
-        self._guards = Guards(harness.config, cases, protected_paths(harness))
+        self._guards = guards_for(harness, cases)
         settings = harness.config.settings.ingest
         self._masker = Masker(settings.mask, settings.mask_emails)
         self._recorder = EditRecorder(harness, candidates, self._guards, self._masker, progress, night)

@@ -1,7 +1,9 @@
 """What no edit may change, even if it is `editable`: the cases, the settings, the user and the grader."""
 
 from climber.config import split_editable
+from climber.domain.case import Case
 from climber.errors import SetupError
+from climber.proposals.guards import Guards
 from climber.proposals.guards.hunks import text_of
 from climber.proposals.guards.named_strings import named_strings
 from climber.repo import HarnessRepo
@@ -21,6 +23,10 @@ def protected_paths(harness: HarnessRepo) -> set[str]:
     suite = {*harness.suite.own, *harness.suite.quote, *harness.suite.patterns}
     # A suite or grader may well be given the prompt as an argument.
     return {path for path in named if not path.endswith(_DATA)} | harness.private | suite
+
+
+def guards_for(harness: HarnessRepo, cases: list[Case]) -> Guards:
+    return Guards(harness.config, cases, protected_paths(harness))
 
 
 def check_named_strings(harness: HarnessRepo) -> None:

@@ -6,9 +6,9 @@ from climber.domain.candidate import Candidate, Change
 from climber.domain.case import Case
 from climber.domain.night import Night
 from climber.models import Models
-from climber.proposals.guards import Guards, fingerprint
+from climber.proposals.guards import fingerprint
 from climber.proposals.model_analyst.rewriter import RewriteTask, ask_for_rewrite
-from climber.proposals.protected import protected_paths
+from climber.proposals.protected import guards_for
 from climber.repo import HarnessRepo, Snapshot
 from climber.repo.titles import own_title
 from climber.store.candidates import CandidateStore, branch_name
@@ -30,7 +30,7 @@ def write_rewrite(
 ) -> Candidate | None:
     """It is saved as set aside, so that no search takes it for an ordinary edit. `stack` has the edits."""
     config, repository = harness.config, harness.repository
-    settings, guards = config.settings.analyst, Guards(config, cases, protected_paths(harness))
+    settings, guards = config.settings.analyst, guards_for(harness, cases)
     editable = harness.editable_paths(stack)
     files = {
         path: file

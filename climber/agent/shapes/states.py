@@ -48,7 +48,7 @@ def check_tools(folder: Path, settings: RunSettings, tools: Sequence[Tool]) -> N
 def _instructions(name: str, legal: list[str]) -> str:
     here = f'You are now in the state "{name}". Do its part of the task, and no more.'
     if legal == [END]:
-        return f"{here} It is the last, so your reply is the final answer."
+        return f"{here} It is the last, so your reply is the final answer, and names no next state."
     if not legal[1:]:
         return f'{here} Then say what came of it. The state "{legal[0]}" follows.'
     ending = f' With "{END}", the rest of that reply is the final answer.' if END in legal else ""

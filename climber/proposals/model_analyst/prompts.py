@@ -66,7 +66,7 @@ is tested, and is kept only if the agent does no worse."""
 
 _INNER_AGENT = (
     "The failures went wrong inside that agent, which works for the outer one under a prompt of its own. "
-    "Mend that prompt, or that agent's tools, unless the fault is in the task that it was handed."
+    "Mend that agent's prompt or other editable files, unless the fault is in the task that it was handed."
 )
 
 _A_FILE = 700  # bytes; fewer files are shown rather than less of each

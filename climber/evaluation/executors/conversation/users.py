@@ -30,7 +30,8 @@ Where the two differ, the goal decides.
 
 Write as that person would, in their language, and briefly. Give details when you are asked for them, \
 not all at once, and copy ids, names and numbers exactly. If you are asked for something that you were \
-not given, say that you do not know. Do not coach the agent, or mention the goal, the recording or the test.
+not given, say that you do not know. If you are asked to agree to something new, agree only if it serves \
+what that user wanted. Do not coach the agent, or mention the goal, the recording or the test.
 
 You are done once the agent has dealt with all that you wanted, has handed you over, or has finally \
 refused. While it waits for your answer or your consent, you are not done. When you are done, leave the \
