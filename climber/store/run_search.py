@@ -10,7 +10,7 @@ from climber.store.database import AMONG, Connection, listed, records
 from climber.store.holdout import IS_HOLDOUT_RUN
 from climber.store.runs import rows_of
 from climber.store.scope import ALL_RUNS, Scope
-from climber.util.phrases import LONGEST, Snippet, phrase_pattern, snippet
+from climber.util.phrases import LONGEST, Snippet, phrase_pattern, quick_pattern, snippet
 from climber.util.text import listed as in_words
 from climber.util.text import one_line, storable
 from climber.util.tracebacks import TRACEBACK, last_line
@@ -29,6 +29,7 @@ SORTS = {
     "score": "-score",
 }
 _IDS = ("run_id", "source_id", "case_id", "session_id")
+_MATCHES = "regexp_matches({0}, $text)"
 _OPENING = 6000  # characters of an input. A template may fill the first thousands.
 
 
@@ -156,7 +157,8 @@ def describe_runs(connection: Connection, run_ids: Sequence[str], wanted: RunFil
 
 def put_raised_first(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
     """Where a row's `detail` only quotes the start of a traceback, replaces it with the last line."""
-    quoting = {(row["run_id"], row["position"]): row for row in rows if row["detail"]}
+    long = (row for row in rows if any(end in (row["detail"] or "") for end in ("\n", "\\n")))
+    quoting = {(row["run_id"], row["position"]): row for row in long}
     query = f"SELECT run_id, position, output FROM {rows_of('steps')} AND is_error AND contains(output, ?)"
     values = [listed(run_id for run_id, _ in quoting), TRACEBACK]
     for run_id, position, output in connection.execute(query, values).fetchall() if quoting else ():
@@ -189,9 +191,13 @@ def _conditions(wanted: RunFilter) -> tuple[str, dict[str, object]]:
         conditions.append(_has_step(f"{call} AND {error}"))
     if text:
         values |= {"id": text, "text": phrase_pattern(text)}
+        test = _MATCHES
+        if quick := quick_pattern(text):
+            values["quick"], test = quick, f"if(regexp_matches({{0}}, $quick), {_MATCHES}, false)"
         conditions.append(f"""(
             lower($id) IN ({", ".join(f"lower({name})" for name in (*_IDS, "agent"))})
-            OR {_says("input", "output", "feedback")} OR {_has_step(_says("name", "input", "output"))}
+            OR {_says(test, "input", "output", "feedback")}
+            OR {_has_step(_says(test, "name", "input", "output"))}
         )""")
     return " AND ".join(conditions), {k: storable(v) if isinstance(v, str) else v for k, v in values.items()}
 
@@ -215,8 +221,8 @@ def _has_step(condition: str) -> str:
     return f"run_id IN (SELECT run_id FROM internal.steps WHERE {condition})"
 
 
-def _says(*columns: str) -> str:
-    return f"({' OR '.join(f'regexp_matches({column}, $text)' for column in columns)})"
+def _says(test: str, *columns: str) -> str:
+    return f"({' OR '.join(map(test.format, columns))})"
 
 
 def _explain(connection: Connection, rows: dict[str, dict[str, Any]], wanted: RunFilter) -> dict[str, Match]:
@@ -226,7 +232,7 @@ def _explain(connection: Connection, rows: dict[str, dict[str, Any]], wanted: Ru
     condition, pattern = f"{call} AND {error}", str(values.get("error", "^"))
     if text:
         pattern = phrase_pattern(text)
-        condition, values = _says("name", "input", "output"), {"text": pattern}
+        condition, values = _says(_MATCHES, "name", "input", "output"), {"text": pattern}
     elif call == error:
         return {}
     values["ids"] = listed(rows)

@@ -26,6 +26,16 @@ def phrase_pattern(phrase: str) -> str:
     return "(?i)" + "".join(map(_piece_pattern, re.findall(r"(?si)ss|.", text)))
 
 
+def quick_pattern(phrase: str) -> str | None:
+    """A pattern for the phrase's end, where that is found more than twice as fast as the whole.
+
+    DuckDB skips ahead to a pattern's first letter only if that letter has no more than two forms.
+    """
+    text = unicodedata.normalize("NFC", phrase).strip()
+    found = re.search(r"[a-hjl-rt-zA-HJL-RT-Z0-9].{2,}", text, re.DOTALL)
+    return phrase_pattern(found[0]) if found and found.start() else None
+
+
 def _piece_pattern(piece: str) -> str:
     if piece == " ":
         return _SPACE

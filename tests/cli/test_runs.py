@@ -50,6 +50,8 @@ def runs(folder, monkeypatch):
     [
         ({"text": "NOT ENOUGH seats"}, 10),
         ({"text": "zürich"}, 1),
+        ({"text": "ÜRICH"}, 1),
+        ({"text": "örich"}, 0),
         ({"text": "%"}, 1),
         ({"text": "_"}, 0),
         ({"text": "' OR true --"}, 0),

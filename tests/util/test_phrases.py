@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from climber.util.phrases import phrase_pattern, snippet
+from climber.util.phrases import phrase_pattern, quick_pattern, snippet
 
 TEXT = st.text("aAsSiI%_'\"\\/.*+?()[]{}^$|#&~- \n\t\0éÉßΣςİж日😀", min_size=1, max_size=8)
 
@@ -20,6 +20,7 @@ def finds():
             pattern = phrase_pattern(phrase)
             [(found,)] = connection.execute("SELECT regexp_matches(?, ?)", [text, pattern]).fetchall()
             assert found == bool(re.search(pattern, text))
+            assert not found or re.search(quick_pattern(phrase) or "", text)
             return found
 
         yield both
