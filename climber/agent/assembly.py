@@ -41,7 +41,7 @@ class Assembly:
         return NestedLoop(model, self.top.system, tools, person=self.person, **fields)
 
     def _tools(self, harness: "Harness") -> list[Tool]:
-        """Toolkits are made anew for each run, since they hold its workspace, cookies and unsaved notes."""
+        """Toolkits are made anew for each run, since they hold its workspace."""
         tools = [
             *harness.tools,
             *open_toolkits(harness.folder, harness.settings, self.top.folder, self.top.loaded_in),
@@ -80,11 +80,12 @@ class Assembly:
 def _inner_loop(
     agent: "Harness", tools: Sequence[Tool], fields: dict[str, Any], outer: Loop, state: LoopState
 ) -> NestedLoop:
-    model = _inner_model(agent, outer.model)
+    model = _inner_model(agent, outer.model, state.seconds)
+    model.accounts[0].spent = state.spent
     return NestedLoop.inside(outer, state, [agent.system], model=model, tools=tools, **fields)
 
 
-def _inner_model(agent: "Harness", outer: Model) -> Model:
+def _inner_model(agent: "Harness", outer: Model, seconds_used: float = 0) -> Model:
     settings = agent.settings
     name, *others = [settings.model] if settings.model else [endpoint.name for endpoint in outer.chain]
     return outer.catalog.get(
@@ -93,7 +94,7 @@ def _inner_model(agent: "Harness", outer: Model) -> Model:
         max_usd=settings.max_cost,
         max_tokens=settings.max_tokens,
         cap_setting=cap_setting(agent.folder),
-        seconds=settings.timeout or math.inf,
+        seconds=(settings.timeout or math.inf) - seconds_used,
         within=outer,
     )
 

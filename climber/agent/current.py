@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from climber.util.text import Json
+
 if TYPE_CHECKING:
     from climber.agent.loop import Loop
 
@@ -28,6 +30,12 @@ def serving(loop: "Loop") -> Iterator[None]:
 
 def caller() -> "Loop | None":
     return _caller.get() or next(iter(_on_main_thread[-1:]), None)
+
+
+def kept() -> dict[str, Json]:
+    """Where a toolkit keeps what must last for the whole run: across a resume, and from turn to turn."""
+    loop = caller()
+    return loop.outermost.state.kept if loop else {}
 
 
 def is_trial() -> bool:

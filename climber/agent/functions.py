@@ -86,8 +86,7 @@ class _ModelCall:
                 f'{self._name} was called outside a run, so it needs @model_function(model="openai:NAME").'
             )
         # A run has a cache of its own. Outside one, a rollout has none, since its process may serve others.
-        outermost = caller.outers[0] if isinstance(caller, NestedLoop) and caller.outers else caller
-        cache = outermost.state.answers if outermost else {} if current.is_trial() else self._cache
+        cache = caller.outermost.state.answers if caller else {} if current.is_trial() else self._cache
         key = digest(system, self._model or cast(Loop, caller).model.name, task)
         reply = cache.get(key) or self._ask(caller, system, task, schema)
         if len(self._cache) >= _MOST_CACHED:

@@ -21,6 +21,7 @@ from climber.agent.replay import replay
 from climber.agent.settings import load_settings
 from climber.agent.steps import Stop
 from climber.config import AgentSettings, Settings
+from climber.domain.conversation import CARRIED
 from climber.domain.messages import to_steps
 from climber.errors import SetupError
 from climber.models import Models
@@ -82,6 +83,7 @@ def answer(
     loop.seed = request["seed"]
     if "turn" in request:
         take_up(loop, request["messages"])
+        loop.state.kept = request.get(CARRIED, {})
     retried, timer = None, None
     for step in loop.run(as_text(request["input"])):
         if isinstance(step, Retry):
@@ -98,6 +100,8 @@ def answer(
     if reports.is_outage(stop):
         return {"error": why}
     reply = reports.report(loop, stop, models.spent)
+    if "turn" in request and loop.state.kept:
+        reply[CARRIED] = loop.state.kept
     # What it said or called before it stopped must not pass for an answer.
     return (
         reply | {"failure": why or "It was interrupted."}

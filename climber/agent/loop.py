@@ -67,6 +67,10 @@ class Loop:
         return len(self.state.replies) + self.state.function_turns
 
     @property
+    def outermost(self) -> "Loop":
+        return self._lineage()[0]
+
+    @property
     def room(self) -> int:
         """Bytes for the examples and the conversation."""
         return self.model.room - size(self.system) - size([tool.spec for tool in self.tools])

@@ -128,6 +128,14 @@ class HarnessRun:
         save()
         return summary
 
+    def remember(self, correction: str) -> None:
+        """Keeps it for the agent that is asking, which may be a sub-agent."""
+        harness = self.harness
+        for state in self.saved.state.at_work:
+            if state.delegated:
+                harness = harness.agents.get(state.delegated.name, harness)
+        harness.remember(correction)
+
     def _summarize(self, stop: Stop, report: dict[str, Json]) -> dict[str, Json]:
         saved, error = self.saved, reports.explain(stop.error, self.harness.folder)
         verdict: Grade | None = None if saved.state.unchecked else saved.state.grade

@@ -11,6 +11,7 @@ from climber.agent.steps import Grade, Result
 from climber.domain.speakers import AGENT_PATH, OFFERED
 from climber.models.protocol import Message, Reply, ToolCall
 from climber.models.sizes import clip
+from climber.models.spending import Spend
 from climber.util.text import Json, storable
 
 LONGEST_RESULT = 16_000  # bytes
@@ -31,28 +32,38 @@ class LoopState(msgspec.Struct):
     inner: dict[str, "LoopState"] = {}  # of the loops that this one has started, in order
     function_turns: int = 0  # replies to model-backed functions, which are not among `replies`
     answers: dict[str, str] = {}  # those functions' results, by all that decides them
+    kept: dict[str, Json] = {}  # by toolkits, such as cookies. It is in no trace.
     # Of an inner loop:
     agent: str = ""
     prompts: list[str] = []  # the parts of its system prompt, its own last
     tool_names: list[str] = []
     at: int = 0  # how long the outer loop's transcript was when it started
+    mark: str = ""  # DISCARDED or ADVISORY, for its messages in the trace
+    # Of a sub-agent, so that its own limits hold across a resume:
+    spent: Spend = Spend()
+    seconds: float = 0.0
+
+    @property
+    def at_work(self) -> list["LoopState"]:
+        """This one, and each inner one that the one before it waits for."""
+        busy = [each for each in self.inner.values() if each.at == len(self.transcript) and not each.finished]
+        return [self, *(busy[-1].at_work if busy else ())]
 
     @property
     def innermost(self) -> "LoopState":
-        """That of the loop which is at work."""
-        busy = [each for each in self.inner.values() if each.at == len(self.transcript) and not each.finished]
-        return busy[-1].innermost if busy else self
+        return self.at_work[-1]
 
-    def flattened(self, path: tuple[str, ...] = ()) -> list[Json]:
+    def flattened(self, path: tuple[str, ...] = (), marks: tuple[str, ...] = ()) -> list[Json]:
         """The transcript, with those of inner loops where they took place."""
-        mark = {AGENT_PATH: list(path)} if path else {}
+        mark: dict[str, Json] = {AGENT_PATH: list(path)} if path else {}
+        mark |= dict.fromkeys(filter(None, marks), True)
         messages = [
             {"role": "system", "content": prompt, OFFERED: self.tool_names, **mark} for prompt in self.prompts
         ]
         shown = 0
         for inner in self.inner.values():
             messages += [message | mark for message in self.transcript[shown : inner.at]]
-            messages += inner.flattened((*path, inner.agent))
+            messages += inner.flattened((*path, inner.agent), (*marks, inner.mark))
             shown = inner.at
         return messages + [message | mark for message in self.transcript[shown:]]
 

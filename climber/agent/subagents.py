@@ -1,5 +1,6 @@
 """A folder under agents/ is a harness that its parent calls as a tool."""
 
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -53,7 +54,16 @@ class SubAgent(Delegate):
         """A limit of its own ends only this call. The run's limits, like all else, stop the run."""
         [task] = self.check(call.arguments)
         state = inner_state(outer, key, self.name)
-        loop = self._open_loop(outer, state)
+        loop, began = self._open_loop(outer, state), time.monotonic() - state.seconds
+
+        def note_use() -> None:
+            state.spent, state.seconds = loop.model.spent, time.monotonic() - began
+
+        def save() -> None:
+            note_use()
+            outer.save()
+
+        loop.save = save
         try:
             with modules.imports_from(self._folder):
                 answer = yield from loop.finish(str(task))
@@ -63,6 +73,8 @@ class SubAgent(Delegate):
             yield from loop.give_up(error)
             said = f"{self.name} reached a limit of its own before it answered."
             raise Mistake(f"{said} {UNSURE}\nIts calls were:\n{calls_text([state])}") from error
+        finally:
+            note_use()
         if state.grade and not state.grade.passed:
             raise Mistake(
                 f"The answer of {self.name} failed its check. {state.grade.feedback}\n\nIt was: {answer}"

@@ -86,7 +86,7 @@ def run(
             saved.workspace = workspace or saved.workspace
             saved.changes |= {name: _storable(value) for name, value in limits.items() if value is not None}
             running = runs.HarnessRun(config, path, saved)
-            attendant.remember = running.harness.remember
+            attendant.remember = running.remember
             if decided:
                 attendant.decide(saved.question, approve, storable(reject or ""), remember)
             summary = running.go(attendant.ask, attendant.watch)

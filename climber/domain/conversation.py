@@ -8,6 +8,7 @@ from climber.domain.speakers import of_subagents
 from climber.util.text import Json, as_text, fold
 
 GOAL, RECORDED = "goal", "recorded_conversation"  # keys of such a case's `input`
+CARRIED = "climber_state"  # what a harness's toolkits hand from one turn to the next. It is never stored.
 _SPEAKERS = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 _UNHEARD = ("system", "developer", "tool", "function")
 

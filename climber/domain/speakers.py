@@ -3,11 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from climber.domain.run import Step
+import msgspec
+
+from climber.domain.run import Shown, Step
 
 AGENT_PATH = "agent_path"  # on a message of an inner agent: the names of those around it, then its own
 OFFERED = "tool_names"  # on a system message, where its agent has only some of the run's tools
 RELAYED = "relayed"  # marks a reply that no model was asked for, since it repeats an inner agent's
+DISCARDED = "discarded"  # marks the messages of a branch that the run did not go on from
+ADVISORY = "advisory"  # marks those of an agent that only advises the one that acts, as a debater does
+REPLY_MARKS = (RELAYED, DISCARDED, ADVISORY)  # The first that a reply has is its step's `stop_reason`.
+REPEAT_WARNING = "This call was already made in this run"  # and a second try is not let to make it unawares
 
 _HANDOFF = re.compile(r"(?:transfer|handoff|delegate)_(?:back_)?to_", re.IGNORECASE)
 
@@ -43,6 +49,20 @@ def of_subagents(steps: Sequence[Step]) -> Iterator[bool]:
             inside = within[step.parent] or (above.kind == "tool" and not is_handoff(above))
         within.append(inside)
         yield inside
+
+
+def kept_calls(steps: Sequence[Step]) -> Iterator[tuple[int, bool]]:
+    """The position of each call that the run answers for, and whether it was only an adviser's look-up."""
+    for position, step in enumerate(steps):
+        if step.kind != "tool" or (step.is_error and REPEAT_WARNING in (step.output or "")):
+            continue
+        reply = steps[step.parent] if step.parent is not None and 0 <= step.parent < position else step
+        if reply.stop_reason == ADVISORY:
+            offered = msgspec.json.decode(reply.shown, type=Shown).tools if reply.shown else None
+            if offered is None or step.name in offered:
+                yield position, True
+        elif reply.stop_reason != DISCARDED:
+            yield position, False
 
 
 def prompt_of(steps: Sequence[Step], position: int) -> Step | None:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from climber.domain.messages import to_steps
+from climber.domain.speakers import kept_calls
 from climber.errors import OutageError
 from climber.graders.answers import equal, parsed, shown
 from climber.util.text import Json
@@ -15,8 +16,11 @@ def grade(request: dict[str, Json]) -> tuple[float, str]:
     """With `read_only`, only the calls that changed something count."""
     ignored = request.get("read_only") or ()
     expected = [_call(call) for call in request["expected"] if not is_listed(call["name"], ignored)]
-    actual = [call for call in _actual(request) if not is_listed(call[0], ignored)]
-    partner = _pair(expected, actual)
+    made = [(call, is_advice) for call, is_advice in _actual(request) if not is_listed(call[0], ignored)]
+    actual = [call for call, is_advice in made if not is_advice]
+    # An adviser's look-up is never extra. It meets an expectation only if no other call can.
+    advice = [call for call, is_advice in made if is_advice]
+    partner = _pair(expected, actual + advice, _pair(expected, actual, {}))
     extra = [call for n, call in enumerate(actual) if n not in partner]
     lines = []
     for name, arguments in (call for n, call in enumerate(expected) if n not in partner.values()):
@@ -40,15 +44,17 @@ def check(expected: Json) -> str | None:
     return 'should be a list of calls, such as [{"name": "refund", "arguments": {"order": "A1"}}]'
 
 
-def _actual(request: dict[str, Json]) -> list[_Call]:
-    """The calls in the messages or, for an agent that gives none, in its output."""
+def _actual(request: dict[str, Json]) -> list[tuple[_Call, bool]]:
+    """The calls in the messages or, for an agent that gives none, in its output. An adviser's have True."""
     if request.get("messages"):
-        steps = [step for step in to_steps(request["messages"]) if step.kind == "tool"]
-        if request.get("read_only") is not None:
-            steps = [step for step in steps if not step.is_error]
-        return [(step.name or "", parsed(step.input or "{}")) for step in steps]
+        steps = to_steps(request["messages"])
+        return [
+            ((steps[at].name or "", parsed(steps[at].input or "{}")), is_advice)
+            for at, is_advice in kept_calls(steps)
+            if request.get("read_only") is None or not steps[at].is_error
+        ]
     if _is_calls(output := parsed(request["output"])):
-        return [_call(call) for call in output]
+        return [(_call(call), False) for call in output]
     if request.get("messages") is None:
         raise OutageError(
             'the tool_calls grader needs "messages" in the agent\'s reply; see docs/protocols.md'
@@ -76,13 +82,13 @@ def _mismatches(wanted: dict[str, Json], given: Json) -> list[str]:
     ]
 
 
-def _pair(expected: list[_Call], actual: list[_Call]) -> dict[int, int]:
+def _pair(expected: list[_Call], actual: list[_Call], start: dict[int, int]) -> dict[int, int]:
     """A largest matching, by augmenting paths: a loose expectation must not take a strict one's call."""
     fits = [
         [n for n, call in enumerate(actual) if call[0] == name and not _mismatches(arguments, call[1])]
         for name, arguments in expected
     ]
-    partner: dict[int, int] = {}
+    partner = dict(start)
 
     def place(wanted: int, tried: set[int]) -> bool:
         for call in fits[wanted]:
@@ -94,5 +100,6 @@ def _pair(expected: list[_Call], actual: list[_Call]) -> dict[int, int]:
         return False
 
     for wanted in range(len(expected)):
-        place(wanted, set())
+        if wanted not in start.values():
+            place(wanted, set())
     return partner

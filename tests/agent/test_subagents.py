@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from climber.agent import Harness
+from climber.agent import Grade, Harness
 from climber.domain.messages import to_steps
 from climber.domain.run import Run
 from climber.errors import SetupError
@@ -52,6 +52,32 @@ def test_a_limit_of_its_own_ends_only_the_call_and_tells_what_it_did(desk, serve
     server.script = [ASK, reply, "Partly done."]
     result = desk.results()[-1]
     assert "reached a limit of its own" in result and 'refund({"order": "A1"}) -> refunded' in result
+
+
+def test_its_own_caps_hold_across_a_resume(desk, server):
+    desk.write({"agents/clerk/harness.toml": 'max_tokens = 9000\nneeds_approval = "refund"'})
+    server.script = [ASK, Say(calls=REFUND.calls, usage=(8000, 1, 0)), "Partly done."]
+    assert desk.resume(desk.run(code=1), "--approve")["output"] == "Partly done."
+    assert "reached a limit of its own" in server.requests[-1]["messages"][-1]["content"]
+
+
+def test_its_own_time_holds_across_a_resume(desk, server):
+    desk.write({"agents/clerk/harness.toml": 'timeout = 600\nneeds_approval = "refund"'})
+    server.script = [ASK, REFUND, "Too late."]
+    loop = Harness(desk.folder).loop()
+    assert list(loop.run("Go."))[-1].reason == "paused"
+    assert 0 < loop.state.innermost.seconds < 600
+    loop.state.innermost.seconds, loop.person = 600, lambda _: Grade(True)
+    assert (list(loop.run("Go."))[-1].output, desk.calls()) == ("Too late.", [])
+
+
+@pytest.mark.parametrize(("asks", "home"), [("clerk", ""), ("refund", "agents/clerk")])
+def test_a_correction_is_kept_for_the_agent_that_asked(desk, server, asks, home):
+    desk.configure(f'shape = "reflect"\nneeds_approval = {["clerk"] * (asks == "clerk")}')
+    desk.write({"agents/clerk/harness.toml": 'shape = "reflect"\nneeds_approval = "refund"'})
+    server.script = [ASK, REFUND]
+    desk.resume(desk.run(code=1), "--reject", "Offer a return.", "--remember", "--max-turns", 1, code=1)
+    assert list(desk.folder.rglob("memory.md")) == [desk.folder / home / "memory.md"]
 
 
 def test_its_own_time_out_ends_a_tool_that_hangs_two_levels_down(desk, server):
@@ -122,6 +148,6 @@ def test_a_backtest_rebuilds_what_each_agent_was_sent(desk, server):
     trace = json.loads(Path(desk.run()["trace"]).read_text())
     run = Run(format="plain", steps=to_steps(trace["messages"]), tools=trace["tools"])
     for position, sent in zip(reply_positions(run), server.requests, strict=True):
-        system, messages, tools = recorded_request(run, position)
+        system, messages, tools, *_ = recorded_request(run, position)
         assert [*system, *(m.text for m in messages)] == [m["content"] or "" for m in sent["messages"]]
         assert list(tools) == [tool["function"]["name"] for tool in sent["tools"]]

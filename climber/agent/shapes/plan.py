@@ -8,7 +8,8 @@ from climber.agent.nesting import Answering
 from climber.agent.shapes.roles import Roles
 
 _ON_FAILURE = 'If you cannot do this step, begin your reply with "FAILED:", and say why.'
-_FAILED = re.compile(r"\W*(?:FAILED\b|(?i:failed)\W*:)")
+# Models also put the step's number first, or say what they tried. A line of a test's output has no colon.
+_FAILED = re.compile(r"\A\W*(?:(?i:step) \d+\W*)?(?:FAILED\b|(?i:failed)\W*:)|\n\W*FAILED[*_`]*:")
 
 
 class WrittenPlan(BaseModel):
@@ -26,7 +27,7 @@ def answer(roles: Roles) -> Answering:
             request = opening, roles.prompts["step"], _ON_FAILURE, f"Step {number}: {step}"
             done = yield from roles.work("executor", *request, after=done, answers=False)
             reports.append(f"Step: {step}\nReport: {done.output}")
-            if _FAILED.match(done.output):
+            if _FAILED.search(done.output):
                 roles.begin_again()
                 break
         else:

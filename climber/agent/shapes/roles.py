@@ -57,6 +57,7 @@ class Roles:
         answers: bool = True,
         read: Callable[[str], object] | None = None,
         kind: type[NestedLoop] = NestedLoop,
+        mark: str = "",
     ) -> Generator[Step, None, LoopState]:
         """Runs the agent itself, with `prompt` added to its own, and gives the state that it ends in.
 
@@ -65,7 +66,7 @@ class Roles:
         """
         loop, state, tools = self._loop, self._next(agent), self.tools if tools is None else tools
         if not state.messages:
-            earlier = after.messages if after else []
+            earlier, state.mark = after.messages if after else [], mark
             state.messages = history.handed_on(earlier, has_tools=bool(tools))
             if text := "\n\n".join(filter(None, request if after else [self.task, *request])):
                 state.tell(text)

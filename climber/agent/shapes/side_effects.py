@@ -9,11 +9,10 @@ from climber.agent.steps import Hook, Step, Veto
 from climber.agent.tools import Tool
 from climber.domain import run
 from climber.domain.messages import to_steps
+from climber.domain.speakers import REPEAT_WARNING
 from climber.models.protocol import ToolCall
 from climber.util.text import one_line
 from climber.util.values import as_dict
-
-_WARNING = "This call was already made in this run"
 
 
 class SideEffects:
@@ -37,9 +36,9 @@ class SideEffects:
             done = [call for call in _like(step, _steps(self._earlier)) if _may_have_acted(call)]
             later = _steps(self._later)
             replied = max(at for at, each in enumerate(later) if each.kind == "model")
-            if done and not any(_WARNING in (call.output or "") for call in _like(step, later[:replied])):
+            if done and not any(REPEAT_WARNING in (c.output or "") for c in _like(step, later[:replied])):
                 raise Veto(
-                    f"{_WARNING}, with the result: {one_line(done[-1].output, 1000)}\n"
+                    f"{REPEAT_WARNING}, with the result: {one_line(done[-1].output, 1000)}\n"
                     "Call it again only if it has to take effect a second time."
                 )
 

@@ -10,8 +10,14 @@ from climber.agent.settings import END, FILE_NAME, RunSettings
 from climber.agent.shapes.roles import Roles
 from climber.agent.tools import Tool
 from climber.errors import SetupError
+from climber.util.text import one_line
 
-_CHOICE = re.compile(r"[*_`]*NEXT[ _]STATE[*_`]*:[\s*_`\"']*([\w-]*[^\W_])[*_`\"'.]*", re.IGNORECASE)
+# In the middle of a line it must be in capitals, since an answer may speak of an order's next state.
+_CHOICE = re.compile(
+    r"(?:^[^\w\n]*_*(?i:next[ _]state)|[*_`]*NEXT[ _]STATE)[*_`]*:[\s*_`\"']*([\w-]*[^\W_])[*_`\"'.]*",
+    re.MULTILINE,
+)
+_GLIMPSE = 300  # characters of a state's prompt, for one who chooses among states
 
 
 def answer(roles: Roles) -> Answering:
@@ -24,7 +30,7 @@ def answer(roles: Roles) -> Answering:
         visited.add(name)
         done = yield from roles.work(
             name,
-            _instructions(name, legal),
+            _instructions(roles, name, legal),
             after=done,
             prompt=roles.prompts[name],
             tools=[tool for tool in roles.tools if tool.name in states[name].tools],
@@ -45,14 +51,21 @@ def check_tools(folder: Path, settings: RunSettings, tools: Sequence[Tool]) -> N
             )
 
 
-def _instructions(name: str, legal: list[str]) -> str:
+def _instructions(roles: Roles, name: str, legal: list[str]) -> str:
     here = f'You are now in the state "{name}". Do its part of the task, and no more.'
     if legal == [END]:
         return f"{here} It is the last, so your reply is the final answer, and names no next state."
     if not legal[1:]:
         return f'{here} Then say what came of it. The state "{legal[0]}" follows.'
-    ending = f' With "{END}", the rest of that reply is the final answer.' if END in legal else ""
-    return f"{here} {_how_to_choose(legal)}{ending}"
+    choices = (f"- {other}: {_described(roles, other)}" for other in legal)
+    return "\n".join([f"{here} {_how_to_choose(legal)}", *choices])
+
+
+def _described(roles: Roles, name: str) -> str:
+    if name == END:
+        return "Nothing more is done, and the rest of your reply is the final answer."
+    tools = ", ".join(roles.settings.states[name].tools) or "none"
+    return f'Its tools are: {tools}. You will be told there: "{one_line(roles.prompts[name], _GLIMPSE)}"'
 
 
 def _how_to_choose(legal: list[str]) -> str:
@@ -68,4 +81,6 @@ def _transition(legal: list[str], reply: str) -> str:
     if chosen is None:
         problem = f'there is no transition from here to "{named[-1]}"' if named else "it names no next state"
         raise ValueError(f"{problem}. {_how_to_choose(legal)}")
+    if chosen == END and not _CHOICE.sub("", reply).strip():
+        raise ValueError("it has no answer. Give the whole final answer in the same reply, before that line")
     return chosen

@@ -13,7 +13,7 @@ from climber.agent.shapes.roles import Roles
 from climber.agent.state import LoopState
 from climber.agent.steps import Step, Veto
 from climber.agent.tools import Tool
-from climber.domain.speakers import RELAYED
+from climber.domain.speakers import DISCARDED, RELAYED
 from climber.models.model import Prompt
 from climber.models.protocol import Message, Reply, ToolCall
 
@@ -67,10 +67,13 @@ def answer(roles: Roles) -> Answering:
             hint = "\n\n".join([*others, roles.prompts["branch"]]) if others else ""
             # The task is a message of its own, so that the hint can be left out of what follows.
             start = trunk or LoopState([Message("user", roles.task)])
-            branch = yield from roles.work(f"branch {number}", hint, after=start, kind=_Branch)
+            branch = yield from roles.work(
+                f"branch {number}", hint, after=start, kind=_Branch, mark=DISCARDED
+            )
             branch.messages = [each for each in branch.messages if (each.role, each.text) != ("user", hint)]
             options.setdefault(_latest_turn(branch.messages), branch)
         trunk = yield from _best(roles, options, trunk)
+        trunk.mark = ""
         if trunk.unchecked:
             return trunk.output
         if trunk.messages[-1].calls:

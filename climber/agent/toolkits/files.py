@@ -1,6 +1,7 @@
 """`files`: read, write, list and search, inside the workspace only."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -14,6 +15,10 @@ from climber.util.text import one_line, storable
 
 # Whoever can write in these can have code run, or change a saved run. They also hold other runs' text.
 _CLOSED = (".git", ".climber")
+# What a harness consists of, for where it shares its folder with the agent's work.
+_HARNESS = re.compile(
+    r"(prompt|memory)\.md|(tools|hooks)\.py|schema\.json|(examples|memories)\.jsonl|agents|shapes"
+)
 _LARGEST = 10 * 2**20  # bytes
 _MOST_LINES = 200
 
@@ -86,10 +91,14 @@ class FileTools:
         return not any(part.lower() in _CLOSED for part in real.relative_to(self._root).parts)
 
     def _is_own(self, file: Path) -> bool:
-        """The harness and climber.toml say what the agent may do. A workspace in the harness stays open."""
-        places = [file] if self._root.is_relative_to(self._harness) else [file, *file.parents]
-        is_settings = file.name.lower() in ("climber.toml", "harness.toml")
-        return is_settings or any(place.exists() and place.samefile(self._harness) for place in places)
+        """The harness and climber.toml say what the agent may do."""
+        if file.name.lower() in ("climber.toml", "harness.toml"):
+            return True
+        for place in (file, *file.parents):
+            if place.parent.exists() and place.parent.samefile(self._harness):
+                is_shared = self._root.is_relative_to(self._harness)
+                return not is_shared or _HARNESS.fullmatch(place.name.lower()) is not None
+        return False
 
 
 def _text(file: Path) -> str:

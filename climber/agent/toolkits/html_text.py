@@ -6,28 +6,18 @@ from html.parser import HTMLParser
 from urllib.parse import urljoin
 
 _UNSEEN = {"script", "style", "template", "svg"}
-_BLOCKS = {
-    *(
-        "title",
-        "p",
-        "div",
-        "br",
-        "hr",
-        "li",
-        "ul",
-        "ol",
-        "dt",
-        "dd",
-        "tr",
-        "table",
-        "pre",
-        "blockquote",
-        "form",
-    ),
-    *("h1", "h2", "h3", "h4", "h5", "h6", "section", "article", "header", "footer", "nav", "main", "aside"),
-}
+_BLOCKS = re.compile(
+    r"title|p|div|br|hr|li|ul|ol|dt|dd|tr|table|pre|blockquote|form|h[1-6]"
+    r"|section|article|header|footer|nav|main|aside"
+)
 _LEADS = {"li": "- ", "td": " | ", "th": " | ", **{f"h{level}": "#" * level + " " for level in range(1, 7)}}
-_CHOSEN = {"checkbox", "radio", "submit", "select"}  # Their values are the page's, and not typed.
+_CHOSEN = {
+    "checkbox",
+    "radio",
+    "submit",
+    "select",
+    "multiple select",
+}  # Their values are the page's, and not typed.
 
 
 @dataclass
@@ -46,6 +36,15 @@ class WebForm:
     action: str
     method: str
     fields: dict[str, FormField] = field(default_factory=dict)
+    buttons: int = 0  # that submit it
+
+    @property
+    def defaults(self) -> dict[str, list[str]]:
+        """What a browser would send. Where there is only one button, that is the one pressed."""
+        return {
+            name: each.choices if each.kind == "submit" and self.buttons == 1 else each.values
+            for name, each in self.fields.items()
+        }
 
 
 class WebPage(HTMLParser):
@@ -76,7 +75,7 @@ class WebPage(HTMLParser):
         if self._unseen or tag in _UNSEEN:
             self._unseen = self._unseen or tag
             return
-        self._write("\n" * (tag in _BLOCKS) + _LEADS.get(tag, ""))
+        self._write("\n" * bool(_BLOCKS.fullmatch(tag)) + _LEADS.get(tag, ""))
         if tag == "base":
             self._base = self._address(given.get("href", ""))
         elif tag == "a" and "href" in given and not given["href"].startswith(("#", "javascript:")):
@@ -94,7 +93,7 @@ class WebPage(HTMLParser):
         elif tag == "option":
             self._end_option()
             self._option = given
-        elif self._form and tag in ("input", "button", "select", "textarea") and given.get("name"):
+        elif self._form and tag in ("input", "button", "select", "textarea"):
             self._add_field(self._form, tag, given)
 
     def handle_endtag(self, tag: str) -> None:
@@ -107,11 +106,12 @@ class WebPage(HTMLParser):
         if tag in ("option", "select"):
             self._end_option()
         if self._filling and tag in ("select", "textarea"):
-            self._filling.values = self._filling.values or self._filling.choices[:1]
+            if self._filling.kind == "select":
+                self._filling.values = self._filling.values or self._filling.choices[:1]
             self._filling = None
         self._form = None if tag == "form" else self._form
         self._is_verbatim &= tag != "pre"
-        self._write("\n" * (tag in _BLOCKS))
+        self._write("\n" * bool(_BLOCKS.fullmatch(tag)))
 
     def handle_data(self, data: str) -> None:
         if self._option is not None:
@@ -128,7 +128,9 @@ class WebPage(HTMLParser):
 
     def _add_field(self, form: WebForm, tag: str, given: dict[str, str]) -> None:
         kind = given.get("type", {"input": "text", "button": "submit"}.get(tag, tag)).lower()
-        if "disabled" in given or kind in ("button", "reset", "file", "image"):
+        kind = "multiple select" if tag == "select" and "multiple" in given else kind
+        form.buttons += kind in ("submit", "image")
+        if not given.get("name") or "disabled" in given or kind in ("button", "reset", "file", "image"):
             return
         own = form.fields.setdefault(given["name"], FormField(kind))
         value = given.get("value", "on" if kind in ("checkbox", "radio") else "")

@@ -18,7 +18,7 @@ from climber.models.embeddings import Vectors
 from climber.models.protocol import Message, Reply, Request
 from climber.util.encoding import encoding_of, to_text
 from climber.util.tables import read_rows
-from climber.util.text import digest, fold, storable
+from climber.util.text import Json, digest, fold, storable
 
 _LONGEST_NOTE = 2000  # characters
 _MOST_RECALLED = 20
@@ -37,12 +37,16 @@ class Memory(msgspec.Struct, omit_defaults=True):
 
 
 class MemoryTools:
-    """In a rollout or a replay, what is remembered stays in this object, and the file is only read."""
+    """In a rollout or a replay, what is remembered stays with the run, and the file is only read."""
 
     def __init__(self, folder: Path, settings: MemorySettings) -> None:
         self._path, self._model = folder / Path(settings.path).expanduser(), settings.model
-        self._unsaved: list[Memory] = []
         self._vectors: dict[str, Vectors] = {}
+
+    @property
+    def _unsaved(self) -> list[Json]:
+        unsaved: list[Json] = current.kept().setdefault(f"memory {self._path.resolve()}", [])
+        return unsaved
 
     def tools(self) -> list[Tool]:
         return [Tool(self.remember), Tool(self.recall, read_only=True)]
@@ -57,7 +61,7 @@ class MemoryTools:
         if name != _WORDS:
             memory = Memory(text, digest(text, name), self._embed([text])[0].astype("<f2").tobytes())
         if current.is_trial():
-            self._unsaved.append(memory)
+            self._unsaved.append(msgspec.to_builtins(memory))
         else:
             self._append(msgspec.to_builtins(memory))
         return "Remembered."
@@ -100,8 +104,9 @@ class MemoryTools:
         return embeddings.unit(np.array(rows, dtype=np.float32))
 
     def _memories(self) -> list[Memory]:
+        unsaved = msgspec.convert(self._unsaved, list[Memory])
         if not self._path.exists():
-            return list(self._unsaved)
+            return unsaved
         with self._path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             rows = read_rows(self._path, ("text",))
@@ -113,7 +118,7 @@ class MemoryTools:
                 raise SetupError(
                     f'{self._path}:{row.line}: {error}. Write a memory as {{"text": "..."}}.'
                 ) from error
-        return [*(memory for memory in memories if memory.text.strip()), *self._unsaved]
+        return [*(memory for memory in memories if memory.text.strip()), *unsaved]
 
     def _append(self, fields: dict[str, str]) -> None:
         """In one write, under a lock, so that two runs at once lose nothing."""

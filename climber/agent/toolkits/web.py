@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
-from http.cookiejar import CookieJar
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from http.cookiejar import Cookie, CookieJar
 from typing import Any, NamedTuple
 
 import httpx2
@@ -36,7 +36,7 @@ class _Download(NamedTuple):
 
 class WebTools:
     def __init__(self, settings: WebSettings) -> None:
-        self._settings, self._cookies = settings, CookieJar()
+        self._settings = settings
 
     def tools(self) -> list[Tool]:
         pages = [Tool(self.fetch_page, read_only=True), Tool(self.submit_form)]
@@ -63,7 +63,7 @@ class WebTools:
         if unknown := fields.keys() - chosen.fields.keys():
             names = ", ".join(name for name, each in chosen.fields.items() if each.kind != "hidden")
             raise Mistake(f'The form has no field "{min(unknown)}". Its fields are: {names or "none"}.')
-        values = {name: each.values for name, each in chosen.fields.items()} | fields
+        values = chosen.defaults | fields
         sent = {"data" if chosen.method == "POST" else "params": values}
         return self._readable(self._get(self._settings.hosts, chosen.method, chosen.action, **sent))
 
@@ -100,7 +100,8 @@ class WebTools:
         patience = Patience(min(time.monotonic() + seconds, run.deadline), run.cancel)
         unsure = f" {UNSURE}" * bool(sent)
         try:
-            *_, page = patience.follow(self._hops(hosts, method, url.strip(), sent))
+            with _cookies() as cookies:
+                *_, page = patience.follow(self._hops(hosts, method, url.strip(), sent, cookies))
         except (Stopped, httpx2.TimeoutException) as error:
             run.check()
             raise Mistake(f"{one_line(url)} took more than {seconds:g} seconds.{unsure}") from error
@@ -110,10 +111,10 @@ class WebTools:
         return page
 
     def _hops(
-        self, hosts: Sequence[str], method: str, url: str, sent: dict[str, Any]
+        self, hosts: Sequence[str], method: str, url: str, sent: dict[str, Any], cookies: CookieJar
     ) -> Generator[_Download | None, None, None]:
         """Yields None wherever it may be given up."""
-        with httpx2.Client(cookies=self._cookies, timeout=self._settings.timeout) as client:
+        with httpx2.Client(cookies=cookies, timeout=self._settings.timeout) as client:
             request = client.build_request(method, url, **sent)
             for hop in range(_MOST_REDIRECTS + 1):
                 if not is_listed(request.url, hosts):
@@ -149,6 +150,18 @@ class WebTools:
             said = one_line(self._readable(page), 1000)
             raise Mistake(f"It answered {response.status_code} {response.reason_phrase}: {said}")
         yield page
+
+
+@contextmanager
+def _cookies() -> Iterator[CookieJar]:
+    """They are kept with the run, so that a pause for approval does not sign the agent out."""
+    kept, jar = current.kept(), CookieJar()
+    for fields in kept.get("cookies", ()):
+        jar.set_cookie(Cookie(**fields))
+    try:
+        yield jar
+    finally:
+        kept["cookies"] = [{name.lstrip("_"): value for name, value in vars(each).items()} for each in jar]
 
 
 def _decoded(data: bytes, charset: str | None) -> str:

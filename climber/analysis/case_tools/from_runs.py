@@ -10,6 +10,7 @@ from climber.domain.conversation import GOAL, RECORDED, dialogue, scenario_of
 from climber.domain.messages import to_messages
 from climber.domain.rule import Rule
 from climber.domain.run import Run, Step
+from climber.domain.speakers import kept_calls
 from climber.domain.step_index import StepIndex, is_read_only
 from climber.graders import tool_calls
 from climber.graders.answers import parsed
@@ -84,7 +85,8 @@ class Expectations:
         twin = None if run.outcome == "pass" else drafting.passing_twin(self._connection, run.run_id)
         for passed in [run] if run.outcome == "pass" else load_runs(self._connection, [twin] if twin else []):
             if takes_calls:
-                steps = [step for step in map(Step.original, passed.steps) if step.kind == "tool"]
+                every = list(map(Step.original, passed.steps))
+                steps = [every[at] for at, is_advice in kept_calls(every) if not is_advice]
                 yield self._changing([(step.name or "", step.input) for step in steps if not step.is_error])
             elif self._kind in ("exact", "json") and passed.output and not scenario_of(case_input):
                 yield passed.output

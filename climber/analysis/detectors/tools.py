@@ -9,6 +9,7 @@ from climber.analysis.wording import finding, gist, mask
 from climber.domain.case import strings_in
 from climber.domain.finding import Finding
 from climber.domain.run import Run, Step
+from climber.domain.speakers import kept_calls
 from climber.graders.answers import parsed
 from climber.store.findings import GLIMPSE
 from climber.util.text import Json
@@ -116,11 +117,11 @@ def _argument_problem(text: str | None, schema: Json) -> str | None:
 
 def repeats(run: Run) -> Iterator[Finding]:
     """The same call with the same result, again and again. Polling that makes progress is not that."""
-    seen: Counter[tuple[str | None, str | None, str]] = Counter()
-    for at, step in enumerate(run.steps):
-        if step.kind != "tool":
-            continue
-        seen[call := (step.name, step.input, (step.output or "")[:GLIMPSE])] += 1
+    seen: Counter[tuple[str | None, ...]] = Counter()
+    for at, is_advice in kept_calls(run.steps):
+        step = run.steps[at]
+        adviser = step.agent if is_advice else None  # Each looks things up for itself.
+        seen[call := (adviser, step.name, step.input, (step.output or "")[:GLIMPSE])] += 1
         if seen[call] == _REPEATS:
             tool = tool_name(step)
             title = f"Repeats a call and gets the same result, as with {tool}"

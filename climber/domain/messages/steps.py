@@ -11,7 +11,7 @@ from climber.domain.messages.plain import plain_steps
 from climber.domain.messages.reading import read_messages
 from climber.domain.messages.records import UNIQUE_CALL_IDS, ChatCall, ChatMessage, ChatResult
 from climber.domain.run import Shown, Step
-from climber.domain.speakers import AGENT_PATH, OFFERED, RELAYED, link_handoffs
+from climber.domain.speakers import ADVISORY, AGENT_PATH, DISCARDED, OFFERED, REPLY_MARKS, link_handoffs
 from climber.util.text import Json, as_text
 from climber.util.values import as_str, dig
 
@@ -60,8 +60,9 @@ def steps_of(
                 step.agent, named = message.agent, True
             if describe and message.fields:
                 describe(step, message.fields)
-            if message.fields and message.fields.get(RELAYED) is True:
-                step.stop_reason = RELAYED
+            if message.fields:
+                marks = (mark for mark in REPLY_MARKS if message.fields.get(mark) is True)
+                step.stop_reason = next(marks, step.stop_reason)
         if message.calls:
             start, agent = len(steps), steps[reply].agent
             for call in message.calls:
@@ -126,6 +127,8 @@ def to_messages(steps: list[Step]) -> list[Json]:
                     messages[-1]["is_error"] = True
         elif step.kind == "model":
             messages.append(turn := {"role": "assistant", "content": step.output})
+            if step.stop_reason in (DISCARDED, ADVISORY):
+                turn[step.stop_reason] = True
         elif step.kind != "grade":
             messages.append({"role": step.kind, "content": step.output})
             turn = None

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -11,6 +12,7 @@ from climber.agent import Grade, Harness, Reply, Result, Stop, ToolCall, Veto, r
 from climber.agent.host import answer
 from climber.agent.state import LoopState
 from climber.config import Settings
+from climber.graders import tool_calls
 from tests.model_server import Fail, Say, call, say_json
 
 TASK = "Refund A1."
@@ -104,7 +106,9 @@ def test_it_acts_once_and_its_trace_ingests_and_replays_with_its_structure(shape
             assert parent < position
             assert steps[parent][2:4] == (("tool", "clerk") if agent == "clerk" else ("user", None))
     shaped.cli("analyze")
-    assert shaped.sql("SELECT kind FROM findings WHERE kind != 'repeated_call'") == []
+    assert shaped.sql("SELECT kind FROM findings") == []
+    needed = [{"name": name} for name in ["look_up", "refund"] + ["clerk"] * bool(shaped.home)]
+    assert tool_calls.grade(json.loads(Path(done["trace"]).read_text()) | {"expected": needed}) == (1, "")
 
     asked = len(server.requests)
     assert shaped.cli("replay", done["id"], "--json")["same"]
@@ -113,6 +117,7 @@ def test_it_acts_once_and_its_trace_ingests_and_replays_with_its_structure(shape
     assert len(server.requests) == asked
 
 
+@pytest.mark.slow
 def test_it_stops_after_any_number_of_turns_and_goes_on_as_one_run(shaped, server):
     whole = shaped.steps(TASK)[-1].turns
     (shaped.root / "calls.log").unlink()
@@ -200,14 +205,15 @@ def test_the_outer_hooks_see_every_call_and_every_step_that_is_yielded(shaped):
 
 
 def test_after_a_kill_at_any_moment_no_call_is_repeated(shaped, server):
-    loop, moments = Harness(shaped.folder).loop(), {}
+    harness, moments = Harness(shaped.folder), {}
+    loop = harness.loop(models=(models := harness.models()))
     loop.save = lambda: moments.setdefault(msgspec.json.encode(loop.state), shaped.calls())
     *_, whole = loop.run(TASK)
     calls = shaped.calls()
     for saved, before in moments.items():
         (shaped.root / "calls.log").write_text("".join(f"{line}\n" for line in before))
         server.requests.clear()
-        again = Harness(shaped.folder).loop()
+        again = harness.loop(models=models)
         again.state = msgspec.json.decode(saved, type=LoopState)
         turns, was_running = again.turns, again.state.innermost.running
         *_, stop = again.run(TASK)

@@ -6,6 +6,7 @@ import pytest
 
 from climber.agent import Grade, Harness, replace
 from climber.errors import SetupError
+from climber.graders import tool_calls
 from tests.model_server import Say, call, say_json
 
 LOOK, REFUND = call("look_up", order="A1"), call("refund", order="A1")
@@ -27,6 +28,69 @@ def text(request):
 
 def offered(request):
     return [tool["function"]["name"] for tool in request.get("tools", [])]
+
+
+def faults(desk, *expected):
+    """What the tool_calls grader finds in a run, where it expects these calls."""
+    loop = Harness(desk.folder).loop()
+    assert list(loop.run("Go."))[-1].reason == "done"
+    calls = [{"name": name, "arguments": arguments} for each in expected for name, arguments in each.calls]
+    messages = loop.state.flattened()
+    return tool_calls.grade({"expected": calls, "messages": messages})[1].splitlines()
+
+
+OTHER, BEST_FIRST = call("look_up", order="A2"), say_json(reasons="", scores=[1, 0])
+TREE = [LOOK, OTHER, BEST_FIRST, "Done.", "Done."]
+DEBATE = [LOOK, REFUND, "Pay.", LOOK, OTHER, "Pay."]
+REVISION = [REFUND, "Paid.", say_json(criticism="Curt.", passed=False), REFUND]
+
+
+@pytest.mark.parametrize(
+    ("shape", "script", "expected", "found"),
+    [
+        ("tree", TREE, [LOOK], []),
+        ("tree", TREE, [], ["unexpected call to look_up"]),
+        ("tree", TREE, [LOOK, OTHER], ["expected a call to look_up"]),
+        ("debate", [*DEBATE, REFUND, "Paid."], [LOOK, REFUND], []),
+        ("debate", [*DEBATE, LOOK, "No."], [LOOK, REFUND], ["expected a call to refund"]),
+        ("debate", [*DEBATE, OTHER, "No."], [LOOK], ["unexpected call to look_up"]),
+        ("reflect", [*REVISION, "Paid!"], [REFUND], []),
+        ("reflect", [*REVISION, REFUND, "Paid!"], [REFUND], ["unexpected call to refund"]),
+    ],
+)
+def test_a_shape_is_graded_by_the_calls_that_it_kept(desk, server, shape, script, expected, found):
+    desk.configure(f'shape = "{shape}"\nread_only = "look_up"\ntree.width = 2\nreflect.rounds = 1')
+    server.script = list(script)
+    assert faults(desk, *expected) == found
+
+
+@pytest.mark.parametrize(
+    ("report", "has_failed"),
+    [
+        ("Step 1 FAILED: no mail.", True),
+        ("I tried twice.\n\n**FAILED:** no mail.", True),
+        ("The tests say:\nFAILED test_a.py", False),
+        ("Failed payments: none.", False),
+    ],
+)
+def test_plan_knows_a_failed_step_as_models_word_it(desk, server, report, has_failed):
+    desk.configure('shape = "plan"')
+    server.script = [say_json(steps=["Mail."]), report, *[say_json(steps=[])] * has_failed, "Done."]
+    assert desk.steps()[-1].output == "Done."
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rounds"),
+    [
+        ("By the sum.\nANSWER: 4% less", "I checked.\n**Answer:** 4% Less.", 1),
+        ("ANSWER: 4", "ANSWER: -4", 2),
+        ("", "", 2),
+    ],
+)
+def test_a_debate_goes_to_the_judge_once_all_agree(desk, server, first, second, rounds):
+    desk.configure('shape = "debate"')
+    server.script = [*[first, second] * rounds, "Decided."]
+    assert desk.steps()[-1].output == "Decided."
 
 
 def test_plan_plans_again_after_a_failed_step_and_does_not_pay_twice(desk, server):
@@ -158,6 +222,11 @@ def test_states_have_their_own_prompts_and_tools_and_refuse_an_illegal_transitio
     assert "tool_calls" not in json.dumps(server.requests[-1])
     server.script = ["Nothing is owed.\n\nNEXT STATE: end"]
     assert desk.steps()[-1].output == "Nothing is owed."
+    assert '- pay: Its tools are: refund. You will be told there: "You pay."' in text(server.requests[-1])
+    answer = "It is packed. Its next state: shipped."
+    server.script = [answer, "NEXT STATE: end", f"{answer} NEXT STATE: end"]
+    assert desk.steps()[-1].output == answer
+    assert "names no next state" in text(server.requests[-2]) and "no answer" in text(server.requests[-1])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from climber.agent import Harness
+from tests.model_server import Say
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def test_it_writes_reads_lists_and_searches(work, use):
         "notes/.Climber/x",
     ],
 )
-def test_no_path_leads_out(desk, work, use, path):
+def test_no_path_leads_out(desk, work, server, path):
     path = path.format(root=desk.root)
     others = {
         "read_file": {},
@@ -72,8 +73,8 @@ def test_no_path_leads_out(desk, work, use, path):
         "search_files": {"text": "secret"},
         "write_file": {"text": "Mine."},
     }
-    for name, arguments in others.items():
-        assert "is out of reach" in use(name, path=path, **arguments)
+    server.script = [Say(calls=[(name, {"path": path, **rest}) for name, rest in others.items()]), "Done."]
+    assert ["is out of reach" in result for result in desk.results()] == [True] * 4
     assert [file.read_text() for file in (desk.root / "work-other").iterdir()] == ["A secret."]
 
 
@@ -87,6 +88,14 @@ def test_the_agent_cannot_rewrite_its_own_harness(desk, use):
     desk.configure('toolkits = "files"')
     for path in ("desk/harness.toml", "desk/agents/new/tools.py", "climber.toml"):
         assert "may not change" in use("write_file", path=path, text="")
+
+
+def test_nor_where_the_harness_is_the_workspace(desk, use, monkeypatch):
+    desk.configure('toolkits = "files"')
+    monkeypatch.chdir(desk.folder)
+    for path in ("hooks.py", "prompt.md", "agents/new/tools.py"):
+        assert "may not change" in use("write_file", path=path, text="")
+    assert use("write_file", path="out/tools.py", text="") == "Wrote out/tools.py."
 
 
 def test_a_long_file_comes_whole_in_parts(work, use):

@@ -4,6 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from climber.agent import Harness
+from climber.agent.host import answer
+from climber.config import Settings
+from climber.domain.conversation import CARRIED
 from climber.models import embeddings
 from tests.loopback import serving
 from tests.model_server import Say, call
@@ -59,6 +62,18 @@ def test_each_rollout_starts_from_the_file_and_leaves_it_as_it_was(desk, by_word
     assert by_words.read_text() == before
 
 
+def test_a_later_turn_of_a_rollout_recalls_what_a_sub_agent_kept(desk, by_words, server, monkeypatch):
+    monkeypatch.setenv("CLIMBER_ROLLOUT", "1")
+    shared = 'toolkits = "memory"\nmemory.path = "../../memories.jsonl"'
+    desk.write({"agents/clerk/prompt.md": "Take notes.", "agents/clerk/harness.toml": shared})
+    server.script = [call("clerk", task="Note it."), call("remember", text=FACTS[2]), "Noted.", "Fine."]
+    request = {"input": "Hi", "seed": 1, "turn": 1, "messages": [{"role": "user", "content": "Hi"}]}
+    first = answer(desk.folder, None, Settings(), 300, request)
+    server.script = [call("recall", query="dog"), "Rex."]
+    second = answer(desk.folder, None, Settings(), 300, request | {CARRIED: first[CARRIED]})
+    assert (second["messages"][-2]["content"], by_words.exists()) == (f"- {FACTS[2]}", False)
+
+
 def test_runs_at_once_lose_nothing(desk, by_words):
     tools = [{tool.name: tool for tool in Harness(desk.folder).loop().tools} for _ in range(4)]
     facts = [f"Fact {n} {'x' * 1500}" for n in range(40)]
@@ -70,13 +85,13 @@ def test_runs_at_once_lose_nothing(desk, by_words):
 def test_a_providers_vectors_are_kept_and_paid_for_from_the_runs_budget(desk, server, use):
     asked = []
 
-    def answer(path, fields, headers):
+    def embed(path, fields, headers):
         asked.append((path, fields["model"], fields["input"]))
         vectors = [[3, 0] if text in ("pet", FACTS[2]) else [1, 9] for text in fields["input"]]
         data = [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]
         return 200, {"data": data[::-1], "usage": {"prompt_tokens": 7}}
 
-    with serving(answer) as url:
+    with serving(embed) as url:
         desk.configure(
             f'toolkits = "memory"\nmemory.model = "openai:e"\nmodels."openai:e".base_url = "{url}/v1"'
         )

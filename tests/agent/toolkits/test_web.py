@@ -15,6 +15,7 @@ from climber.agent import Harness
 from climber.agent.hosts import is_listed, web_address
 from climber.agent.toolkits.html_text import WebPage
 from climber.errors import SetupError
+from tests.model_server import call
 
 PAGE = """<html><head><meta charset="latin-1"><title>Shop</title><style>p {}</style></head><body>
 <h1>Caf\xe9</h1><p>See  the <a href="/menu?a=1&amp;b=2">menu</a>.<script>hidden()</script>
@@ -99,6 +100,34 @@ def test_a_form_is_sent_once_with_the_pages_values_and_cookies(shop, use):
     assert "Its fields are: q" in use("submit_form", url=shop.url, fields={"query": "tea"})
     shop.pages["/order"], shop.seen = (503, {}, b""), []
     assert ("503" in use("submit_form", url=shop.url, form=2, fields={}), len(shop.seen)) == (True, 2)
+
+
+def test_cookies_outlast_a_pause_and_stay_out_of_the_trace(desk, shop, server):
+    desk.configure(f'toolkits = "web"\nneeds_approval = "submit_form"\nweb.hosts = "{shop.host}"')
+    shop.pages["/in"] = 200, {"Set-Cookie": "who=kept-cookie; HttpOnly"}, b"Welcome"
+    server.script = [
+        call("fetch_page", url=f"{shop.url}/in"),
+        call("submit_form", url=shop.url, fields={}),
+        "So.",
+    ]
+    done = desk.resume(desk.run(code=1), "--approve")
+    assert shop.seen[1] == ("GET", "/", {}, "who=kept-cookie")
+    assert "kept-cookie" not in (desk.root / done["trace"]).read_text()
+
+
+@pytest.mark.parametrize(
+    ("html", "sent"),
+    [
+        ('<input type="submit" name="go" value="Save">', {"go": ["Save"]}),
+        ('<button>Save</button><button name="do" value="delete">Delete</button>', {"do": []}),
+        (
+            '<select name="a" multiple><option>x</select><select name="b"><option>y</select>',
+            {"a": [], "b": ["y"]},
+        ),
+    ],
+)
+def test_a_form_has_the_values_that_a_browser_would_send(html, sent):
+    assert WebPage(f"<form>{html}</form>", "").forms[0].defaults == sent
 
 
 def test_no_request_reaches_an_unlisted_host(shop, unlisted, use):

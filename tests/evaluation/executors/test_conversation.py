@@ -7,6 +7,7 @@ import pytest
 
 from climber.config import load_config
 from climber.domain.case import Case
+from climber.domain.conversation import CARRIED
 from climber.domain.messages import to_steps
 from climber.errors import SetupError
 from climber.proposals.protected import protected_paths
@@ -186,6 +187,24 @@ def test_climbers_own_loop_remembers_its_earlier_turns(make, model):
     assert (done.score, kinds(done)) == (1, "system user model tool model user model")
     sent = [message.get("content") or "" for message in model.requests[2]["messages"]]
     assert sent == ["Help.", "a", "", "found", "Which?", "b"]
+
+
+@pytest.mark.slow
+def test_what_a_harness_remembers_lasts_for_its_conversation_and_no_longer(make, model):
+    settings = 'model = "openai:desk"\ntoolkits = "memory"'
+    project = make(
+        files={"user.py": USER, "desk/prompt.md": "Help.", "desk/harness.toml": settings}, user=BY_PROGRAM
+    )
+    project.configure(agent={"command": None, "persistent": None, "harness": "desk"})
+    keep = call("remember", text="She has a dog.")
+    model.script = [keep, "Noted.", keep, "Done."] * 2
+    with ExitStack() as cleanup:
+        executor = started(cleanup, project)
+        copy = prepared(executor)
+        for name in "cd":
+            reply = roll(executor, copy, Case(name, {"goal": "a b"}, "Done.")).reply
+            results = [step.output for step in to_steps(reply["messages"]) if step.kind == "tool"]
+            assert (results, CARRIED in reply) == (["Remembered.", "That is remembered already."], False)
 
 
 def test_the_key_changes_with_the_user_and_the_variables(talker, monkeypatch):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from climber.domain.conversation import Scenario
+from climber.domain.conversation import CARRIED, Scenario
 from climber.domain.messages import to_steps
 from climber.domain.rollout import reported_usage
 from climber.domain.run import Step
@@ -22,6 +22,7 @@ class _Conversation:
     said: list[Json] = field(default_factory=list)  # the user's side: only what the two said
     system: list[Json] = field(default_factory=list)
     replies: list[dict[str, Json]] = field(default_factory=list)
+    carried: dict[str, Json] = field(default_factory=dict)  # from the latest reply, for the next request
     seconds: float = 0  # of the agent alone
     user_spent: Spend = field(default_factory=Spend)
 
@@ -38,7 +39,8 @@ class _Conversation:
         self.system = system or self.system
         self.messages += new
         self.said.append({"role": "assistant", "content": text})
-        self.replies.append(reply)
+        self.carried = {CARRIED: reply[CARRIED]} if CARRIED in reply else {}
+        self.replies.append({name: value for name, value in reply.items() if name != CARRIED})
 
     def totals(self) -> list[float | None]:
         """The agent's tokens in, tokens out and dollars. Each is None unless some turn reported it."""
@@ -99,7 +101,8 @@ def _take_turns(
         if number > most_turns:
             return Execution(talk.seconds, talk.as_reply(stop_reason="max_turns"))
         talk.add_user(turn.text)
-        done = ask_agent(given | {"input": turn.text, "messages": list(talk.messages), "turn": number})
+        asked = {"input": turn.text, "messages": list(talk.messages), "turn": number}
+        done = ask_agent(given | asked | talk.carried)
         talk.seconds += done.seconds
         if done.reply is None:  # After a crash, the turns so far show what led to it.
             kept = done.fault and talk.replies and talk.as_reply(output="", failure=done.feedback)
