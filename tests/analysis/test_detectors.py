@@ -102,6 +102,12 @@ def test_limits_can_be_set(tmp_path):
     assert {each.kind for each in found} == {"slow_turn", "runaway_cost"}
 
 
+@pytest.mark.parametrize("own", ["", "Name the window\n"])
+def test_a_failed_assertion_is_one_finding(find, own):
+    found = find(run(feedback=f"{own}assert '30 days' in 'No'\n +  where 'No' = ask()"))
+    assert [each.detail for each in found] == [own.strip() or "assert '30 days' in 'No'"]
+
+
 def test_feedback_that_repeats_a_tool_error_is_not_a_second_finding(find):
     [found] = find(run(call("book", "Error: seat is taken (got W17)"), feedback="seat is taken"))
     assert (found.kind, found.tool, found.detail) == ("tool_error", "book", "Error: seat is taken (got W17)")

@@ -11,7 +11,7 @@ from climber.domain.run import Run
 from climber.util.text import digest
 
 # Raise this when a built-in detector changes, so that stored runs are read again.
-_REVISION = 4
+_REVISION = 5
 
 Detect = Callable[[Run], Iterable[Finding]]
 

@@ -49,6 +49,9 @@ def grades(run: Run) -> Iterator[Finding]:
 def _points(feedback: str) -> list[str]:
     """Each line of a list of failed checks, or the one telling line of a program's output."""
     lines = [line for line in feedback.splitlines() if _WORDS.search(line) and not line.endswith(":")]
+    # pytest follows a test's own message with the assertion, and that with its values, which only restate it.
+    if (at := next((n for n, line in enumerate(lines) if line.startswith("assert ")), None)) is not None:
+        lines = lines[: at or 1]
     if len(lines) > _MOST_POINTS or "Traceback (most" in feedback:
         return [gist(feedback)]
     return [_BULLET.sub("", line) for line in lines]

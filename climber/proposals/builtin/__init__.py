@@ -8,7 +8,7 @@ from climber.domain.rule import RULE
 from climber.errors import ClimberError
 from climber.proposals.aim import agent_at_fault
 from climber.proposals.briefs import Brief, Proposal
-from climber.proposals.builtin import arguments, conduct, learnt, removals, routing
+from climber.proposals.builtin import arguments, conduct, feedback, learnt, removals, routing
 from climber.proposals.builtin.lessons import Lesson, Study
 from climber.proposals.builtin.places import EditableFiles
 from climber.proposals.builtin.wording import clean
@@ -27,7 +27,7 @@ _TEACHERS: dict[str, list[Teacher]] = {
     "invalid_arguments": [learnt.instructions, arguments.tool_error],
     "wrong_arguments": [arguments.wrong_arguments],
     "wrong_output": _ANSWERS,
-    "feedback": [conduct.feedback, *_ANSWERS],
+    "feedback": [feedback.rules, *_ANSWERS],
     **dict.fromkeys(("other", DIAGNOSIS, PARTING, TOPIC), _ANSWERS),
     # No wording mends these.
     "crash": [],

@@ -1,14 +1,13 @@
-"""Lessons for the prompt: the form of an answer, corrected examples, feedback, and rules of conduct."""
+"""Lessons for the prompt: the form of an answer, corrected examples, and rules of conduct."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 
 from climber.domain.run import Run
-from climber.proposals.briefs import case_of
-from climber.proposals.builtin.lessons import MOST_QUOTED, Lesson, Study
+from climber.proposals.builtin.lessons import Lesson, Study
 from climber.proposals.builtin.requests import expected_calls, request_of
-from climber.proposals.builtin.wording import clean, has_identifier, parsed, quote, sentence, shown
+from climber.proposals.builtin.wording import clean, parsed, quote, sentence, shown
 from climber.proposals.guards.quotes import phrase
 from climber.util.text import as_text, counted, listed
 
@@ -79,20 +78,6 @@ def answer_form(study: Study) -> Iterator[Lesson]:
         if 2 * count >= len(failures):
             reason = f"{count} of {counted(len(failures), 'failed answer')} had the wrong form."
             yield Lesson(None, rule, "Say what form the answer takes", reason)
-
-
-def feedback(study: Study) -> Iterator[Lesson]:
-    """What the grader, or a user's own detector, said of more than one case."""
-    cases = {run.run_id: case_of(run) for run in study.brief.failures}
-    said = dict.fromkeys(
-        (cases.get(finding.run_id), clean(finding.detail)) for finding in study.brief.findings
-    )
-    counts = Counter(text for _, text in said if text and not has_identifier(text))
-    for text, count in (pair for pair in counts.most_common(MOST_QUOTED) if pair[1] > 1):
-        reason = f"This was said of {counted(count, 'failed case')}."
-        # It is quoted, since feedback may come from anyone and should not read as the prompt's own order.
-        rule = f"Take care not to earn this feedback again: {quote(text)}."
-        yield Lesson(None, rule, f"Add a rule from feedback: {clean(text, 60)}", reason, gist=text)
 
 
 def corrected_examples(study: Study) -> Iterator[Lesson]:

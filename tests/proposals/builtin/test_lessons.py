@@ -373,6 +373,34 @@ def test_the_commonest_feedback_becomes_a_rule(folder, kind):
 
 
 @pytest.mark.parametrize(
+    ("said", "lesson"),
+    [
+        (
+            "The reply should repeat the order number #10{n}, but was: 'Hi'",
+            'should repeat the order number".',
+        ),
+        ("Prices must name a currency, got 'It costs {n}'", 'again: "Prices must name a currency".'),
+        (
+            "assert '30 days' in 'No {n}'",
+            'When a request mentions "refund", include "30 days" in your reply.',
+        ),
+        ("'30 days' not found in 'No'", 'When a request mentions "refund", include "30 days" in your reply.'),
+        ("assert 'As an AI' not in 'As an AI {n}'", 'Never write "As an AI" in your reply.'),
+        ('Expected output to not contain "sorry"', 'Never write "sorry" in your reply.'),
+        ("assert 'W1234' in 'No'", None),
+        ("assert 'fern{n}' in 'No'", None),
+        ("assert 3 == 4", None),
+        ("The total should be {n}", None),
+    ],
+)
+def test_a_tests_message_teaches_what_several_cases_share(folder, said, lesson):
+    asked = ["Refund my fern", "A refund for the palm", "I want a refund"]
+    failures = [run(text, feedback=said.format(n=n)) for n, text in enumerate(asked)]
+    added = attempts(folder, failures, "feedback", None, passes=[run("Water my fern")])
+    assert [text.endswith(lesson) for text in added] == [True] if lesson else not added
+
+
+@pytest.mark.parametrize(
     ("kind", "part"),
     [
         ("repeated_call", "get_order twice"),
