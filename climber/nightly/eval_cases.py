@@ -12,7 +12,7 @@ from climber.config import EvalSettings
 from climber.domain.case import strings_in
 from climber.errors import SetupError
 from climber.evaluation.executors.local import LocalExecutor
-from climber.graders.evals import HOW_TO_MOVE
+from climber.graders.evals import HOW_TO_MOVE, PACKAGES
 from climber.models import Models
 from climber.proposals.guards.quotes import phrase, unescaped
 from climber.repo import HarnessRepo
@@ -23,7 +23,6 @@ from climber.util.globs import matches
 from climber.util.text import Json, counted, one_line
 
 _TEST_FOLDER = re.compile(r"(?:.+[_-])?(?:tests?|testing|evals?|evaluations?)", re.IGNORECASE)
-_PACKAGES = {"pytest": "pytest", "inspect": "inspect-ai"}
 _FEWEST_WORDS = 3  # for a text to give its case away
 
 
@@ -82,7 +81,7 @@ def _ask(harness: HarnessRepo, evals: EvalSettings) -> dict[str, Json]:
         return dict(answer.reply["output"])
     if re.search(r"No module named '(pytest|inspect_ai)'", answer.detail):
         raise SetupError(
-            f"{program} does not have {_PACKAGES[evals.tool]}. Install it there, or set [agent] interpreter "
+            f"{program} does not have {PACKAGES[evals.tool]}. Install it there, or set [agent] interpreter "
             "to the Python that runs your suite."
         )
     raise SetupError(

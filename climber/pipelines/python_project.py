@@ -1,5 +1,6 @@
 """Finds which Python a project uses and how it installs packages, so that a workflow can do the same."""
 
+import json
 import os
 import re
 import shlex
@@ -16,13 +17,10 @@ from climber.repo import Repository
 from climber.util.text import Json, read_text
 
 _MINORS, _PATCHES = range(7, 30), range(40)  # of Python 3: wider than any release that a project can ask for
+_LISTS = ("*requirements*.txt", "requirements/*.txt", "tests/requirements*.txt")
 _PIP = "python -m pip install --quiet"
 # The last three flags keep uv from replacing or pruning the environment, which may be Climber's own.
 _UV_SYNC = 'uv sync --locked --active --inexact --python "$VIRTUAL_ENV/bin/python"'
-_LIST_DEPENDENCIES = (
-    "import sys, tomllib; "
-    'print(*tomllib.load(sys.stdin.buffer)["project"].get("dependencies", []), sep="\\n")'
-)
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,11 @@ class PythonProject:
     commands: tuple[str, ...] = (f"if [ -f requirements.txt ]; then {_PIP} -r requirements.txt; fi",)
 
 
-def find_project(repository: Repository, root: Path) -> PythonProject:
-    """The nearest project at or above `root`. Its commands install into the active virtual environment."""
+def find_project(repository: Repository, root: Path, tool: str | None = None) -> PythonProject:
+    """The nearest project at or above `root`. Its commands install into the active virtual environment.
+
+    `tool` is the package that runs its suite. It comes with all that is listed beside it, such as plugins.
+    """
     top = repository.top
     folders = [folder for folder in (root, *root.parents) if folder.is_relative_to(top)]
 
@@ -60,28 +61,58 @@ def find_project(repository: Repository, root: Path) -> PythonProject:
         version, version_file = pinned[1], pin if is_plain and is_shared(pin) else None
     python = (version, os.path.relpath(version_file, top) if version_file else None)
 
+    extras = _naming(tool, settings.get("project", {}).get("optional-dependencies", {}))
+    groups = _naming(tool, settings.get("dependency-groups", {}))
+    files = {path.relative_to(home).as_posix(): path for glob in _LISTS for path in sorted(home.glob(glob))}
+    lists = _naming(tool, {name: read_text(p).splitlines() for name, p in files.items() if is_shared(p)})
+    rest = [f"{_PIP} -r {shlex.quote(name)}" for name in lists if name != "requirements.txt"]
+    rest += [f"{_PIP} {tool}"] if tool else []  # This does nothing if it has come already.
+
     workspaces = [f for f in folders if "workspace" in _pyproject(f).get("tool", {}).get("uv", {})]
     if "project" in settings and any(is_shared(folder / "uv.lock") for folder in (home, *workspaces)):
-        return PythonProject(*python, "uv", place, (_UV_SYNC,))
+        sync = _UV_SYNC + _flags("--extra", extras) + _flags("--group", groups)
+        return PythonProject(*python, "uv", place, (sync, *rest))
     if is_shared(home / "poetry.lock") or (
         "poetry" in settings.get("tool", {}) and "project" not in settings
     ):
-        return PythonProject(*python, "poetry", place, ("poetry install --no-interaction",))
-    commands = _pip_commands(settings, is_shared(home / "requirements.txt"))
-    return PythonProject(*python, "pip", place, commands or PythonProject.commands)
+        install = "poetry install --no-interaction" + _flags("--extras", extras)
+        return PythonProject(*python, "poetry", place, (install, *rest))
+    commands = _pip_commands(settings, is_shared(home / "requirements.txt"), extras) or PythonProject.commands
+    if groups:  # pip has read them since 25.1.
+        commands += (f"{_PIP} 'pip>=25.1'", _PIP + _flags("--group", groups))
+    return PythonProject(*python, "pip", place, (*commands, *rest))
 
 
-def _pip_commands(settings: dict[str, Json], has_requirements: bool) -> tuple[str, ...]:
+def _naming(tool: str | None, lists: dict[str, list[Json]]) -> list[str]:
+    """The first of these lists of requirements that has the tool, if any has."""
+    for name, lines in lists.items():
+        if tool in (re.split(r"[^\w.-]", str(line).strip())[0].lower().replace("_", "-") for line in lines):
+            return [name]
+    return []
+
+
+def _flags(flag: str, values: list[str]) -> str:
+    return "".join(f" {flag} {shlex.quote(value)}" for value in values)
+
+
+def _pip_commands(settings: dict[str, Json], has_requirements: bool, extras: list[str]) -> tuple[str, ...]:
     requirements = (f"{_PIP} -r requirements.txt",) if has_requirements else ()
     if "project" not in settings:
         return requirements
     if "build-system" in settings:
         # A plain install would freeze the base's code in the environment, where no edit reaches it.
-        return (*requirements, f"{_PIP} --editable .")
-    # An application may not be installable, so only what it depends on is. Climber's Python has tomllib.
+        return (*requirements, f"{_PIP} --editable {shlex.quote(f'.[{extras[0]}]' if extras else '.')}")
+    # An application may not be installable, so only what it depends on is.
+    own = requirements or _install_listed('.get("dependencies", [])')
+    return own + (_install_listed(f'["optional-dependencies"][{json.dumps(extras[0])}]') if extras else ())
+
+
+def _install_listed(look_up: str) -> tuple[str, ...]:
+    """One list in the table `project`. Climber's Python reads it, since that has tomllib."""
+    code = f'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]{look_up}, sep="\\n")'
     listed = '"$RUNNER_TEMP/dependencies.txt"'
-    extract = f'"$RUNNER_TEMP/venv/bin/python" -c {shlex.quote(_LIST_DEPENDENCIES)} \\'
-    return requirements or (extract, f"  < pyproject.toml > {listed}", f"{_PIP} -r {listed}")
+    extract = f'"$RUNNER_TEMP/venv/bin/python" -c {shlex.quote(code)} \\'
+    return extract, f"  < pyproject.toml > {listed}", f"{_PIP} -r {listed}"
 
 
 def _nearest_allowed(folder: Path, settings: dict[str, Json]) -> str | None:

@@ -40,6 +40,9 @@ class Deployment:
     project: PythonProject = field(default_factory=PythonProject)
     shares_python: bool = False  # whether the agent runs in Climber's own interpreter, as a harness does
     service: str | None = None  # the one that `[ingest] command` fetches from
+    promptfoo: tuple[str, str] | None = (
+        None  # the versions of Node and of promptfoo, for a suite that needs them
+    )
     key_names: tuple[str, ...] = ()  # the variables that settings name, or a coding agent reads
 
 
@@ -78,6 +81,13 @@ def _tool_steps(site: Deployment) -> list[str]:
         )
     if project.installer != "pip":
         steps.append(f"- name: Install {project.installer}\n  run: pipx install {project.installer}")
+    if site.promptfoo:
+        node, version = site.promptfoo
+        steps += [
+            f"- name: Set up Node\n  uses: actions/setup-node@v6\n  with:\n    node-version: {_yaml(node)}",
+            "- name: Install promptfoo\n  run: |\n    if [ -f package-lock.json ]; then npm ci; fi\n"
+            f"    if [ ! -d node_modules/promptfoo ]; then npm install --global promptfoo@{version}; fi",
+        ]
     return steps
 
 

@@ -5,8 +5,9 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from climber.config import FILE_NAME, Config
 from climber.errors import SetupError
+from climber.graders.evals import PACKAGES
+from climber.graders.evals.program import find_promptfoo
 from climber.pipelines import templates
 from climber.pipelines.python_project import find_project
 from climber.pipelines.templates import SERVICES, Deployment
@@ -22,7 +25,7 @@ from climber.processes.variables import borrowed_secrets
 from climber.proposals.coding_agents import coding_agent
 from climber.repo import Repository
 from climber.sync.logbook_branch import logbook_branch
-from climber.util.text import Json, digest
+from climber.util.text import Json, digest, read_text
 
 _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
 _PROGRAMS = ("git", "python", "python3", "node")
@@ -123,6 +126,10 @@ def _github_steps(site: Deployment, config: Config) -> list[str]:
     ]
     if site.service:
         steps.append(f"Add the fetcher's secrets: {', '.join(SERVICES[site.service][1])}.")
+    if config.settings.agent and Path(config.settings.agent.interpreter or "").is_absolute():
+        steps.append(
+            "Remove [agent] interpreter, which is a path on this machine. The runner uses its .venv."
+        )
     if not site.source:
         steps.append(
             "Set the repository variable CLIMBER_SOURCE to a git or wheel URL of Climber. A runner cannot "
@@ -160,14 +167,28 @@ def _with_dependencies(site: Deployment, config: Config, repository: Repository)
     named = [model.api_key_env or "" for model in settings.models.values()] + borrowed_secrets(settings)
     if analyst := coding_agent(settings.analyst.command or []):
         named.append(analyst.key_env)
+    tool = settings.evals.tool if settings.evals else ""
     return replace(
         site,
-        project=find_project(repository, config.root),
+        project=find_project(repository, config.root, PACKAGES.get(tool)),
+        promptfoo=_promptfoo_versions(config.root) if tool == "promptfoo" else None,
         shares_python=bool(agent and agent.harness is not None and not agent.interpreter),
         service=next((service for service in SERVICES if service in fetcher), None),
         # GitHub allows no other name for a secret.
         key_names=tuple(name for name in named if re.fullmatch(r"(?i)(?!GITHUB_)[a-z_][a-z0-9_]*", name)),
     )
+
+
+def _promptfoo_versions(root: Path) -> tuple[str, str]:
+    """Node's and its own, as they are on this machine. Where one is missing, the latest."""
+    node = version = None
+    with suppress(OSError):
+        node = re.match(
+            r"v(\d+)", subprocess.run(["node", "--version"], capture_output=True, text=True).stdout
+        )
+    with suppress(SetupError):
+        version = re.search(r'"version":\s*"([\w.-]+)"', read_text(find_promptfoo(root) / "package.json"))
+    return node[1] if node else "lts/*", version[1] if version else "latest"
 
 
 def _path(config: Config) -> str:

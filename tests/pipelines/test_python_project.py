@@ -112,3 +112,33 @@ def test_a_pyproject_that_makes_no_sense_is_named_and_nothing_is_written(tmp_pat
     (tmp_path / "pyproject.toml").write_text(text)
     assert "pyproject.toml" in cli(tmp_path, "init", "--pipeline", "github", code=2).stderr
     assert not (tmp_path / "climber.toml").exists()
+
+
+PYTEST = {"a b/climber.toml": '[evals]\npytest = "tests"\n'}
+EXTRA = '[project.optional-dependencies]\ndocs = ["pytest-docs"]\ntest = ["PyTest>=8", "pytest-asyncio"]\n'
+GROUP = '[dependency-groups]\nevals = [{include-group = "x"}, "pytest"]\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({}, "install --quiet pytest\n"),
+        ({"a b/climber.toml": '[evals]\ninspect = "task.py"\n'}, "install --quiet inspect-ai\n"),
+        ({"a b/requirements-dev.txt": "pytest==8\n"}, "-r requirements-dev.txt"),
+        ({"a b/pyproject.toml": APP + EXTRA + BUILT}, "--editable '.[test]'"),
+        ({"a b/pyproject.toml": APP + EXTRA}, '["optional-dependencies"]["test"]'),
+        ({"a b/pyproject.toml": APP + GROUP}, "install --quiet --group evals"),
+        ({"a b/pyproject.toml": APP + EXTRA + GROUP, "a b/uv.lock": ""}, '" --extra test --group evals'),
+        ({"a b/pyproject.toml": APP + EXTRA, "a b/poetry.lock": ""}, "--no-interaction --extras test"),
+    ],
+)
+def test_a_suites_tool_comes_with_what_is_listed_beside_it(tmp_path, files, command):
+    assert command in steps_for(tmp_path, PYTEST | files)["Install the agent's dependencies"]["run"]
+
+
+def test_promptfoo_is_installed_in_the_version_that_the_project_has(tmp_path):
+    package = tmp_path / "node_modules/promptfoo/package.json"
+    package.parent.mkdir(parents=True)
+    package.write_text('{"version": "0.121.20"}')
+    steps = steps_for(tmp_path, {"a b/climber.toml": '[evals]\npromptfoo = "promptfooconfig.yaml"\n'})
+    assert "promptfoo@0.121.20" in steps["Install promptfoo"]["run"] and "Set up Node" in steps
