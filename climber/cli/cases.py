@@ -163,12 +163,17 @@ def _about_drafts(config: Config, result: drafts.Drafted) -> Iterator[str]:
             f"Left out {counted(result.other_side, 'run')} that cannot be on that side: an analyzed run is "
             "dev, a sealed one is holdout, and a session stays together."
         )
-    if result.incomplete:
+    grader = config.settings.grader
+    if result.incomplete and not (grader and grader.kind in accepting.NEED_NO_EXPECTED):
+        calls = grader is None or grader.kind == "tool_calls"
+        form = '[{"name": "TOOL", "arguments": {...}}]' if calls else "what your grader should find"
         yield (
             f'Fill in "expected" in {counted(result.incomplete, "draft")}, for which no passing run or check '
-            "gave it. Cases from passing runs alone leave a night little to gain."
+            f"gave it, with {form}. `accept` leaves out any that has none, and cases from passing runs alone "
+            'leave a night little to gain. To type nothing, give [grader] kind = "rubric" with a model and a '
+            "rubric. Or accept the rest, delete the drafts, and draft from a cluster: a learnt rule, or the "
+            "judge's question after `climber analyze --judge`, then grades the case."
         )
-    grader = config.settings.grader
     if result.read_only is not None:
         yield f"Expected calls are those to: {one_line(', '.join(result.state_changing), 1000) or 'no tool'}."
     if result.read_only is not None and (grader is None or grader.read_only is None):

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from climber.cli.starter_setup import Setup, agent_command, cases_file, toml
+from climber.cli.starter_setup import Setup, agent_command, cases_file, dataset_file, toml
 from climber.config import Program
 from climber.domain.case import strings_in
 from climber.graders.evals import HOW_TO_MOVE
@@ -72,7 +72,12 @@ def find_evals(folder: Path) -> Setup | None:
 def find_tests(folder: Path) -> Setup | None:
     """Any pytest tests. Nearly every Python project has some, so this is the last resort."""
     files = list(_files(folder))
-    return _pytest(folder, files, _python(folder, files), re.compile("test"))
+    code = _python(folder, files)
+    if agent_command(folder) and (dataset := dataset_file(folder)):
+        tests = (text for name, text in code.items() if "test" in name)
+        if not any(PurePosixPath(dataset).name in text for text in tests):
+            return None  # The tests are likely those of its code.
+    return _pytest(folder, files, code, re.compile("test"))
 
 
 def _pytest(folder: Path, files: list[str], code: dict[str, str], named: re.Pattern[str]) -> Setup | None:

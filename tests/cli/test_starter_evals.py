@@ -103,3 +103,18 @@ def test_settings_that_cannot_work_are_refused(tmp_path, text, message):
     with pytest.raises(SetupError) as caught:
         load_config(tmp_path)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "kind"),
+    [
+        ("qa.jsonl", '{"question": "Q%d", "answer": "A"}', "exact"),
+        ("data/set.jsonl", '{"inputs": {"q": "Q%d"}, "outputs": {"a": "A"}}', "exact"),
+        ("cases.jsonl", '{"input": {"goal": "Cancel %d"}, "expected": [{"name": "cancel"}]}', "tool_calls"),
+    ],
+)
+def test_a_dataset_beside_an_agent_is_found_with_its_grader(init, name, row, kind):
+    files = {name: "\n".join(row % n for n in range(3)), "agent.py": "", "test_unit.py": TEST}
+    said, settings = init(files | {"package.json": '{"name": "a"}', "a.csv": "x,y\n1,2"})
+    assert (settings.cases.path, settings.grader.kind, settings.evals) == (name, kind, None)
+    assert ("[user]" in said) == ("goal" in row)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from climber.analysis.case_tools.appending import append_rows
 from climber.analysis.case_tools.drafts import was_seen
-from climber.analysis.case_tools.from_runs import guess_read_only, read_only_line
+from climber.analysis.case_tools.from_runs import guess_read_only, read_only_line, require_grader_for
 from climber.config import FILE_NAME, Config
 from climber.domain.case import Case
 from climber.domain.case_file import COLUMNS, case_rows, load_cases, parse_case
@@ -19,6 +19,7 @@ from climber.store.sealing import note_shown
 from climber.util.atomic import replacing
 from climber.util.text import as_text, input_key, one_line
 
+NEED_NO_EXPECTED = ("reported", "rubric")  # graders
 _GRADER_HEADER = re.compile(rb"^[ \t]*\[[ \t]*grader[ \t]*\][^\r\n]*(\r\n?|\n)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -39,7 +40,7 @@ def accept(config: Config, path: Path) -> Accepted:
     cases = config.load_cases() if config.cases_path.exists() else []
     grader, result, store = config.settings.grader, Accepted(), Store(config.state)
     optional = bool(cases) and all(case.expected is None for case in cases)
-    optional |= grader is not None and grader.kind in ("reported", "rubric")
+    optional |= grader is not None and grader.kind in NEED_NO_EXPECTED
     by_id, by_input = {case.id: case for case in cases}, {input_key(case.input): case for case in cases}
     groups = {case.group: case.split for case in cases if case.group is not None}
     drafts, fresh = _read(path, result.rejected), list[Case]()
@@ -114,12 +115,13 @@ def _missing_read_only(
 ) -> list[str] | None:
     """The guess that drafted calls were made with, where the grader needs it and it changes no other case."""
     grader = config.settings.grader
-    if not (grader and grader.kind == "tool_calls" and grader.read_only is None and store.path.exists()):
-        return None
-    if all(tool_calls.check(case.expected) for case in drafted):
+    if not (grader and store.path.exists()) or all(tool_calls.check(case.expected) for case in drafted):
         return None
     with store.read() as connection:
-        guess = guess_read_only(drafting.called_tools(connection))
+        guess = guess_read_only(tools := drafting.called_tools(connection))
+    require_grader_for((case.expected for case in drafted), tools, grader)
+    if grader.kind != "tool_calls" or grader.read_only is not None:
+        return None
     calls = [call for c in (*cases, *drafted) if not tool_calls.check(c.expected) for call in c.expected]
     if expected := sorted({call["name"] for call in calls} & set(guess)):
         why = f"some cases expect a call to {one_line(', '.join(expected))}, which it would then ignore"

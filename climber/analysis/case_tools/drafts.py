@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from climber.analysis.case_tools.appending import Fields, append_rows
-from climber.analysis.case_tools.from_runs import Expect, Expectations, input_of
+from climber.analysis.case_tools.from_runs import Expect, Expectations, input_of, require_grader_for
 from climber.config import Config
 from climber.domain.case import Case, Split, telling_parts
 from climber.domain.case_file import case_rows, parse_case
@@ -117,7 +117,8 @@ class _Drafter:
     ) -> None:
         self._connection, self._options, self._balances = connection, options, balances
         self._result = Drafted(path := options.path or default_path(config))
-        self._expectations = Expectations(connection, config.settings.grader, options.expect)
+        self._grader = config.settings.grader
+        self._expectations = Expectations(connection, self._grader, options.expect)
         earlier = [parse_case(row, path.name) for row in case_rows(path)] if path.exists() else []
         known = {case.id: (case, split or "dev") for case, split in earlier}
         known |= {case.id: (case, case.split) for case in cases}
@@ -139,6 +140,8 @@ class _Drafter:
             rows += self._rows(usable[start : start + _PAGE], most - len(rows))
             if len(rows) == most:
                 break
+        if self._options.expect != "calls":
+            require_grader_for((row["expected"] for row in rows), self._expectations.tools, self._grader)
         if rows:
             append_rows(result.path, rows, case_rows)
         result.drafts = [row if row["split"] == "dev" else row | dict.fromkeys(_TEXT) for row in rows]

@@ -1,7 +1,7 @@
 """A run as a case: its input, and what to expect of the agent."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -12,6 +12,7 @@ from climber.domain.rule import Rule
 from climber.domain.run import Run, Step
 from climber.domain.speakers import kept_calls
 from climber.domain.step_index import StepIndex, is_read_only
+from climber.errors import SetupError
 from climber.graders import tool_calls
 from climber.graders.answers import parsed
 from climber.graders.cluster_check import ClusterCheck
@@ -24,6 +25,7 @@ from climber.util.text import Json, as_text
 Expect = Literal["calls", "check"]
 
 _MOST_WORDS = 6  # in an argument that another run could be expected to word alike
+_OF_ANSWERS = ("exact", "contains", "regex", "json")
 _CUT_SHORT = ("error", "crash", "timeout")
 
 
@@ -45,6 +47,16 @@ def guess_read_only(tools: Sequence[str]) -> list[str]:
 
 def read_only_line(tools: Sequence[str]) -> str:
     return f"read_only = {json.dumps(list(tools))}"
+
+
+def require_grader_for(expected: Iterable[Json], tools: Sequence[str], grader: GraderSettings | None) -> None:
+    """A grader of answers would compare the agent's words with a list of calls, and fail every rollout."""
+    calls = (call for each in expected if not tool_calls.check(each) for call in each)
+    if grader and grader.kind in _OF_ANSWERS and any(call["name"] in tools for call in calls):
+        raise SetupError(
+            f'These runs expect tool calls, which the "{grader.kind}" grader does not look at. Set '
+            'kind = "tool_calls" under [grader], and try again.'
+        )
 
 
 class Expectations:

@@ -106,6 +106,23 @@ def test_the_guess_is_not_set_where_it_would_change_another_case(desk):
     assert (desk.folder / "cases.jsonl").read_text() == text
 
 
+def test_calls_are_never_left_to_a_grader_of_answers(desk):
+    (desk.folder / "climber.toml").write_text('[grader]\nkind = "exact"\n')
+    desk.add([talk(1, expected=[{"name": "refund"}])])
+    assert 'Set kind = "tool_calls"' in draft(desk, "--run", "t1", code=2)
+    draft(desk, "--run", "t1", "--expect", "calls")
+    assert 'Set kind = "tool_calls"' in accept(desk, code=2).output
+    assert not (desk.folder / "cases.jsonl").exists()
+
+
+def test_a_draft_that_expects_nothing_is_given_its_ways_out(desk):
+    desk.add([talk(1, outcome="fail"), talk(2, outcome="fail")])
+    said = draft(desk, "--run", "t1")
+    assert '[{"name": "TOOL"' in said and '"rubric"' in said and "analyze --judge" in said
+    (desk.folder / "climber.toml").write_text('[grader]\nkind = "reported"\n')
+    assert "Fill in" not in draft(desk, "--run", "t2")
+
+
 def test_a_failed_run_expects_what_a_pass_of_its_task_did(desk):
     wrong = call("cancel", order="A1")
     desk.add([talk(1, case_id="k"), talk(2, wrong, case_id="k", outcome="fail"), talk(3, outcome="unknown")])
