@@ -28,6 +28,9 @@ Purpose = Literal[
 Method = Literal["rollouts", "backtest"]  # how a score was got. Scores of two methods are never compared
 Fault = Literal["crash", "timeout"]  # of the agent itself, so the case has failed
 
+# How a rollout's `error` begins, where the cause is known not to be the agent.
+USER_FAILED, SKIPPED = "the simulated user failed", "the test skipped itself"
+
 EditSet = frozenset[str]  # the ids of the edits that are applied to the base
 BASE: EditSet = frozenset()
 
@@ -79,6 +82,14 @@ class Rollout(msgspec.Struct, kw_only=True):
     @property
     def key(self) -> RolloutKey:
         return RolloutKey(self.method, self.files, self.agent, self.case_key, self.seed)
+
+    @property
+    def is_skipped(self) -> bool:
+        return (self.error or "").startswith(SKIPPED)
+
+    @property
+    def lost_its_user(self) -> bool:
+        return (self.error or "").startswith(USER_FAILED)
 
 
 class Charge(msgspec.Struct):

@@ -9,14 +9,15 @@ from pathlib import Path
 from climber.domain.case import Case
 from climber.domain.messages import to_steps
 from climber.domain.near_duplicates import find_near_duplicates
+from climber.domain.rollout import SKIPPED, USER_FAILED
 from climber.errors import OutageError, SetupError
 from climber.evaluation import preflight
 from climber.evaluation.executors import reads
 from climber.evaluation.executors.commands import check_reach
-from climber.evaluation.executors.conversation.users import USER_FAILED
 from climber.evaluation.executors.local import LocalExecutor
 from climber.evaluation.executors.protocol import Execution
 from climber.evaluation.parameters import SearchParameters
+from climber.evaluation.rollouts.outages import nothing_ran
 from climber.evaluation.statistics import detectable
 from climber.models import Models
 from climber.processes.variables import rollout_masker
@@ -61,14 +62,16 @@ def examine(harness: HarnessRepo, cases: list[Case]) -> Iterator[Check]:
     yield _check_cases(cases)
     with closing(LocalExecutor(harness, 1)) as executor:
         dev = [case for case in cases if case.split == "dev"]
-        case = next(filter(executor.scenario, dev), dev[0])
         executor.start(Models(harness.config.settings))
         preflight.check_analyst(harness, executor.copies)
         folder = executor.copies.make(harness.base, suite=bool(harness.config.settings.evals))
         records_reads = reads.records_reads(folder)
         reads.mark_unread(folder, editable)
-        done = executor.run_in(executor.build(folder), case, _SEED)
-        done = _masked(done, harness)
+        built = executor.build(folder)
+        for case in [*filter(executor.scenario, dev), *dev]:
+            done = _masked(executor.run_in(built, case, _SEED), harness)
+            if not (done.outage or "").startswith(SKIPPED):
+                break
         if done.reply is None or done.fault:
             raise _failure(done, case)
         if executor.scenario(case):
@@ -160,6 +163,8 @@ def _check_loading(harness: HarnessRepo, editable: list[str], unread: list[str])
 
 
 def _failure(done: Execution, case: Case) -> Exception:
+    if done.outage and done.outage.startswith(SKIPPED):
+        return nothing_ran(done.outage)
     if done.outage and done.outage.startswith(USER_FAILED):
         return OutageError(f"On {case.id}, {done.outage}. Check [user]; see docs/conversations.md.")
     if done.outage:

@@ -59,6 +59,8 @@ class OutageMonitor:
         return min((rollout.ended_at for rollout in self._affected), default=None)
 
     def observe(self, request: RolloutRequest, rollout: Rollout, probe: Probe) -> None:
+        if rollout.is_skipped:
+            return
         self._recent.append(rollout)
         if rollout.score is not None:
             self._check_start(rollout)
@@ -72,6 +74,8 @@ class OutageMonitor:
         """For a pause in the search, which may run nothing more: follows up trouble that has only begun."""
         if self._streak.is_new:
             self._check_streak("dev", probe)
+        if (first := next(iter(self._cache), None)) and all(rollout.is_skipped for rollout in self._cache):
+            raise nothing_ran(first.error)
         if not self._recent or self._recent[-1].score is not None:
             return
         if all(rollout.score is None for rollout in self._cache):
@@ -166,6 +170,13 @@ class OutageMonitor:
             "Too many rollouts could not be scored, so the night stopped. The last: "
             f"{self._affected[-1].error}. {_AGAIN}"
         )
+
+
+def nothing_ran(error: str | None) -> SetupError:
+    return SetupError(
+        f"No test ran: each time, {error}. Set any key that the tests ask for, or list its file under "
+        "[harness] untracked."
+    )
 
 
 def _cause(rollout: Rollout) -> str:

@@ -45,6 +45,7 @@ class RolloutPool:
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._spare: dict[Future[Rollout | None], RolloutRequest] = {}
         self._unscored = 0  # in a row
+        self._has_told_of_skips = False
         self._losses: Counter[str] = Counter()  # workers lost, by rollout
         self._granted = self._ceiling = budget.spent
 
@@ -171,6 +172,12 @@ class RolloutPool:
 
     def _count(self, request: RolloutRequest, rollout: Rollout) -> None:
         self.budget.count(rollout)
+        if rollout.is_skipped and not self._has_told_of_skips:
+            self._has_told_of_skips = True
+            self._progress.note(
+                f"On {rollout.case_id}, {rollout.error}. Such tests are left out, but use up rollouts. "
+                "To save those, mark them `skipif`."
+            )
         if self.cache.get(request):
             self.outages.observe(request, rollout, self._probe)
         self._progress.advance(self.budget.spent, self._night.budget, request.purpose)
@@ -193,7 +200,7 @@ class RolloutPool:
 
     def _run_one(self, request: RolloutRequest) -> Rollout:
         retry = retrying(
-            lambda ran: isinstance(ran, Rollout) and not (ran.reply or ran.fault) and self._grant(),
+            lambda ran: isinstance(ran, Rollout) and _met_an_outage(ran) and self._grant(),
             retries=self._settings.retries,
             first_wait=self._settings.retry_wait,
             sleep=self._stopped.wait,
@@ -203,7 +210,7 @@ class RolloutPool:
         if rollout.reply or rollout.fault or not 0 < self._losses[rollout.run_id] < _FATAL_LOSSES:
             self.cache.add(rollout, request.case)
         with self._lock:
-            self._unscored = self._unscored + 1 if rollout.score is None else 0
+            self._unscored = self._unscored + 1 if rollout.score is None and not rollout.is_skipped else 0
         return rollout
 
     def _start_agent(self, request: RolloutRequest) -> Rollout:
@@ -256,3 +263,7 @@ class RolloutPool:
         rollout.grader, rollout.expected_key = self._night.grader, digest(case.expected)
         rollout.score, rollout.feedback = done.score, mask(done.feedback)
         rollout.error = done.outage and mask(done.outage)
+
+
+def _met_an_outage(rollout: Rollout) -> bool:
+    return not (rollout.reply or rollout.fault or rollout.is_skipped)

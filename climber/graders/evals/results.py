@@ -6,6 +6,7 @@ from functools import cached_property
 
 from climber.config import Config
 from climber.domain.case import Case, holdout_texts, strings_in
+from climber.domain.rollout import SKIPPED
 from climber.processes import Answer
 from climber.processes.replies import provider_trouble_in
 from climber.util.text import Json, fold, one_line
@@ -24,6 +25,9 @@ class SuiteResults:
         reply = dict(answer.reply)
         if trouble := provider_trouble_in(reply.pop("raised", "")):
             return Answer(None, answer.seconds, "outage", one_line(trouble, 500))
+        if "skipped" in reply:  # A holdout test's reason may quote it.
+            reason = one_line(reply["skipped"], 200) if case.split == "dev" else ""
+            return Answer(None, answer.seconds, "outage", f"{SKIPPED} ({reason})" if reason else SKIPPED)
         if case.split == "dev":
             own = fold(" ".join(strings_in([case.input, case.expected])))
             reply |= {key: self._without_holdout(reply[key], own) for key in ("output", "feedback")}

@@ -7,10 +7,10 @@ from itertools import takewhile
 
 from climber.domain.conversation import CARRIED, Scenario
 from climber.domain.messages import to_steps
-from climber.domain.rollout import reported_usage
+from climber.domain.rollout import USER_FAILED, reported_usage
 from climber.domain.run import Step
 from climber.errors import OutageError
-from climber.evaluation.executors.conversation.users import USER_FAILED, User
+from climber.evaluation.executors.conversation.users import User
 from climber.evaluation.executors.protocol import Execution
 from climber.models import Models, Spend
 from climber.util.text import Json, as_text

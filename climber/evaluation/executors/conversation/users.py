@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from climber.config import NightSettings, UserSettings
 from climber.domain.conversation import Scenario
-from climber.domain.rollout import reported_usage
+from climber.domain.rollout import USER_FAILED, reported_usage
 from climber.errors import OutageError, SpendingCapError
 from climber.models import ModelError, Models, Spend
 from climber.models.quoting import quoted
@@ -18,7 +18,6 @@ from climber.processes.children import StoppedError
 from climber.util.retries import retrying
 from climber.util.text import Json, as_text, storable
 
-USER_FAILED = "the simulated user failed"
 INSTRUCTIONS = """\
 You play the user of an AI agent, in a test of that agent. Write the user's next message, and never the \
 agent's.

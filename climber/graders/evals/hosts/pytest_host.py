@@ -116,7 +116,7 @@ class Plugin:
         item.ihook.pytest_runtest_protocol(item=item, nextitem=item.session)
         failures = [message(report) for report in self.reports if report.failed]
         if not failures and (skip := next((r for r in self.reports if r.skipped), None)):
-            return {"error": f"pytest skipped {case['id']} ({message(skip)}). To leave it out, mark it skip"}
+            return {"output": "", "skipped": message(skip), "raised": "\n".join(self.raised)}
         feedback = "\n".join(dict.fromkeys(failures))
         recorded = {n: value for n, value in item.user_properties if n in ("output", "messages", "usage")}
         output = self.compared or self.reports[-1].capstdout.strip() or feedback or "passed"
@@ -132,9 +132,12 @@ class Plugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
         yield
-        verdicts = (AssertionError, pytest.fail.Exception, pytest.skip.Exception)
-        if call.excinfo and not call.excinfo.errisinstance(verdicts):
-            self.raised += causes(call.excinfo.value)
+        if call.excinfo:  # A test may catch a provider's error, and fail or skip itself because of it.
+            error, verdicts = (
+                call.excinfo.value,
+                (AssertionError, pytest.fail.Exception, pytest.skip.Exception),
+            )
+            self.raised += causes(error.__context__ if isinstance(error, verdicts) else error)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.reports.append(report)
@@ -160,9 +163,10 @@ def message(report: Any) -> str:
     """Never the traceback, whose source lines may list other cases."""
     found = report.longrepr
     if isinstance(found, tuple):
-        return str(found[-1])
+        return re.sub(r"^Skipped:? *", "", str(found[-1]))
     crash = getattr(found, "reprcrash", None)
     text = crash.message if crash else getattr(found, "errorstring", None) or str(found)
+    text = re.sub(r"^(AssertionError|Failed): ", "", text)
     lines = (line for line in text.splitlines() if line.strip() and not re.search(r"use '?-v", line, re.I))
     return "\n".join(lines).replace(f"{HOME}/", "")[:4000]
 
