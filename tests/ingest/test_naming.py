@@ -9,16 +9,15 @@ from climber.cli import main
 from climber.ingest.naming import fallback_name
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def invoke(*args, code=0):
-        result = CliRunner().invoke(main, args, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result.output
 
-    return invoke
+def command(*args, code=0):
+    result = CliRunner().invoke(main, args, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def write(name, numbers, turns=1, **fields):
@@ -52,7 +51,7 @@ def test_a_name_comes_from_the_file_or_its_folder(path, runs, name):
     assert fallback_name(Path(path), runs) == name
 
 
-def test_files_give_names_but_do_not_split_a_cluster(command):
+def test_files_give_names_but_do_not_split_a_cluster():
     write("support-01.jsonl", [0, 1])
     assert 'now listed under "support"' in command("ingest", "support-01.jsonl")
     write("billing-01.jsonl", [2, 3, 4])
@@ -65,7 +64,7 @@ def test_files_give_names_but_do_not_split_a_cluster(command):
         assert f"{runs} of {runs} failed" in command("clusters", cluster["id"], "--agent", agent)
 
 
-def test_a_given_name_keeps_ids_and_clusters_and_lasts(command):
+def test_a_given_name_keeps_ids_and_clusters_and_lasts():
     write("a.jsonl", [0, 1])
     write("b.jsonl", [2], agent="own")
     command("ingest", "a.jsonl", "b.jsonl")
