@@ -12,7 +12,6 @@ it is served on a loopback port. Either way it keeps its own tally of calls.
 import argparse
 import contextlib
 import json
-import multiprocessing
 import os
 import random
 import re
@@ -161,19 +160,7 @@ def at_equal_calls(world: helpdesk.World, traces: int, budget: int) -> Json:
 
 
 def each(work: Callable[..., Json], jobs: Iterable[tuple[Any, ...]], processes: int) -> list[Json]:
-    context = multiprocessing.get_context("forkserver")
-    modules = ["climber.cli.night", "climber.nightly.backtest.context", "climber.models.openai_either"]
-    context.set_forkserver_preload(
-        [
-            *modules,
-            "climber.ingest",
-            "climber.analysis.rules.mining",
-            "scipy.special",
-            "scipy.cluster.hierarchy",
-            "polars",
-        ]
-    )
-    with ProcessPoolExecutor(processes, context, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(processes) as pool:
         return list(pool.map(work, *zip(*jobs, strict=True)))
 
 
