@@ -80,11 +80,10 @@ def served(repo: Path, http: bool) -> Iterator[Callable[[], int]]:
 
 
 def outcome(repo: Path, night: Json, **more: object) -> Json:
-    winner = night["winner"] or {}
-    true = desk.truth(repo, winner["commit"]) - desk.truth(repo, "main") if winner else 0.0
-    row = (
-        {"world": desk.load(repo).seed, "true": true} | {k: winner.get(k) for k in ("gain", "verdict")} | more
-    )
+    winner, world = night["winner"] or {}, desk.load(repo)
+    is_real = winner and not world.null
+    true = desk.truth(repo, winner["commit"]) - desk.truth(repo, "main") if is_real else 0.0
+    row = {"world": world.seed, "true": true} | {k: winner.get(k) for k in ("gain", "verdict")} | more
     print(json.dumps(row), file=sys.stderr, flush=True)
     return row
 
