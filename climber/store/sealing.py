@@ -44,7 +44,7 @@ def seal_runs(connection: Connection, config: Config) -> None:
         return
     if not connection.execute(f"SELECT 1 FROM internal.runs WHERE {_NEW} LIMIT 1").fetchall():
         return
-    sides = {}
+    sides: dict[str, bool] = {}
     for family in _families(_members(connection)):
         known = {member.sealed for member in family} - {None}
         first = min(key for member in family for key in member.keys)

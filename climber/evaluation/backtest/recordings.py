@@ -130,10 +130,10 @@ def add_questions(recordings: Sequence[Recording], dev: Sequence[Recording], che
     suspect = ("fail",) if any(each.run.outcome == "fail" for each in dev) else ("fail", "unknown")
     for recording in recordings:
         run_id = recording.run.run_id
-        for turn in recording.missed_in_words:
-            own = {fault.signature for fault in recording.faults[turn.position]}
+        for said in recording.missed_in_words:
+            own = {fault.signature for fault in recording.faults[said.position]}
             if asked := next((q for q in checks.questions if not own.isdisjoint(q.symptoms)), None):
-                recording.faults[turn.position] = [asked.finding(run_id, turn)]
+                recording.faults[said.position] = [asked.finding(run_id, said)]
         if recording.faults or not (recording.run.outcome in suspect or run_id in diagnosed):
             continue
         for question in sorted(checks.questions, key=lambda q: (run_id not in q.steps, -len(q.steps))):

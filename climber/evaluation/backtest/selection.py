@@ -66,7 +66,8 @@ def draw_runs(
     for case in random.Random(seed).sample(sorted(cases, key=lambda case: case.id), len(cases)):
         groups.setdefault(case.group or case.id, []).append(case)
     ordered = sorted(groups.values(), key=lambda group: any(case.id in used for case in group))
-    chosen, cost, most = [], 0, int(calls * PLANNED_SHARE)
+    chosen: list[str] = []
+    cost, most = 0, int(calls * PLANNED_SHARE)
     for case in filter(None, chain.from_iterable(zip_longest(*ordered))):
         if chosen and cost + 2 * len(steps_of(case)) > most:
             return chosen, 1
