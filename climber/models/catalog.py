@@ -65,6 +65,11 @@ class Models:
     def spent(self) -> Spend:
         return self._night.spent
 
+    @property
+    def key_variables(self) -> list[str]:
+        """Those that the settings name as holding a model's key."""
+        return [model.api_key_env for model in self._settings.models.values() if model.api_key_env]
+
     def count(self, spent: Spend) -> None:
         """Adds to the night's bill what another program reports to have spent."""
         self._tracker.add(self._night, spent)

@@ -64,10 +64,11 @@ class CodeTools:
         return self._run(["sh", "-c", storable(command)], b"")
 
     def _run(self, command: list[str], data: bytes) -> str:
-        # What it prints goes into the trace, so it gets no provider's key to print.
-        variables = {name: "" for name in os.environ if name.endswith("_API_KEY")}
-        variables["GIT_CEILING_DIRECTORIES"] = os.environ.get("GIT_CEILING_DIRECTORIES", "")
         loop = current.caller()
+        named = loop.model.catalog.key_variables if loop else []
+        # What it prints goes into the trace, so it gets no provider's key to print.
+        variables = {name: "" for name in os.environ if name.endswith("_API_KEY") or name in named}
+        variables["GIT_CEILING_DIRECTORIES"] = os.environ.get("GIT_CEILING_DIRECTORIES", "")
         patience = loop.model.patience if loop else Patience()
         timeout = min(self._settings.timeout, patience.deadline - time.monotonic())
         with closing(Children()) as children, tempfile.TemporaryDirectory() as scratch:

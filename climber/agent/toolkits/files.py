@@ -42,8 +42,10 @@ class FileTools:
             file = self._inside(path)
             if self._is_own(file):
                 raise Mistake(f"{one_line(path)} is among the agent's own files, which it may not change.")
-            if file.exists() and not file.is_file():
-                raise Mistake(f"{one_line(path)} is not a file. Give the path of a file.")
+            if path.endswith("/") or (file.exists() and not file.is_file()):
+                raise Mistake(
+                    f'"{one_line(path)}" is not a file. Name a file, and its folders are made for it.'
+                )
             with replacing(file) as draft:  # which also leaves a hard link's other names as they are
                 draft.write_bytes(storable(text).encode())
         return f"Wrote {file.relative_to(self._root)}."

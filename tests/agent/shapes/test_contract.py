@@ -95,7 +95,8 @@ def test_it_acts_once_and_its_trace_ingests_and_replays_with_its_structure(shape
         100 * len(server.requests),
     )
     assert shaped.sql("SELECT input, output FROM runs") == [(TASK, done["output"])]
-    steps = shaped.sql("SELECT position, parent, kind, name, agent, output FROM steps ORDER BY position")
+    query = "SELECT position, parent, kind, name, agent, output FROM steps ORDER BY position"
+    steps = [tuple(row.values()) for row in shaped.cli("sql", query, "--json")]
     assert {agent for *_, agent, _ in steps} - {None, "desk"} == ROLES[shaped.kind]
     made = [name for _, _, kind, name, *_ in steps if kind == "tool" and name != "clerk"]
     assert made == [line.split()[0] for line in shaped.calls()]
@@ -106,7 +107,7 @@ def test_it_acts_once_and_its_trace_ingests_and_replays_with_its_structure(shape
             assert parent < position
             assert steps[parent][2:4] == (("tool", "clerk") if agent == "clerk" else ("user", None))
     shaped.cli("analyze")
-    assert shaped.sql("SELECT kind FROM findings") == []
+    assert shaped.cli("sql", "SELECT kind FROM findings", "--json") == []
     needed = [{"name": name} for name in ["look_up", "refund"] + ["clerk"] * bool(shaped.home)]
     assert tool_calls.grade(json.loads(Path(done["trace"]).read_text()) | {"expected": needed}) == (1, "")
 

@@ -28,9 +28,10 @@ def test_it_needs_approval_by_default(desk, server):
 
 
 def test_it_gives_what_was_printed_within_bounds_and_no_key(desk, use, monkeypatch):
-    desk.configure(OPEN)
-    monkeypatch.setenv("SOME_API_KEY", "hush")
-    assert use("run_shell", command='cat; echo "é[$SOME_API_KEY]" $(ls)') == "é[] desk"
+    desk.configure(f'models."openai:m".api_key_env = "TOKEN"\n{OPEN}')
+    for name in ("SOME_API_KEY", "TOKEN"):
+        monkeypatch.setenv(name, "hush")
+    assert use("run_shell", command='cat; echo "é[$SOME_API_KEY$TOKEN]" $(ls)') == "é[] desk"
     failed = use("run_python", code="print('x' * 10**6); 1 / 0")
     assert "exited with code 1" in failed and failed.endswith("division by zero") and len(failed) < 16_000
 

@@ -47,7 +47,8 @@ def test_it_writes_reads_lists_and_searches(work, use):
         "a\0": "null",
     }.items():
         assert problem in use("read_file", path=path)
-    assert "not a file" in use("write_file", path="notes", text="")
+    for folder in ("notes", "new/"):
+        assert "not a file" in use("write_file", path=folder, text="")
 
 
 @pytest.mark.parametrize(
