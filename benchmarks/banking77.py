@@ -7,28 +7,20 @@ import argparse
 import copy
 import functools
 import importlib
-import itertools
 import json
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import gepa
 import numpy as np
-from gepa.core.adapter import EvaluationBatch
-from gepa_peer import Quiet
+from gepa_analyst import AnalystAdapter
 
-from climber.analysis import Detectors, lone_cluster
-from climber.config import load_config
 from climber.domain.case import Case
 from climber.domain.case_file import load_cases
 from climber.domain.run import Run, Step
 from climber.graders import tool_calls
-from climber.proposals.briefs import Brief
-from climber.proposals.builtin import BuiltinAnalyst
 
 # GEPA's default minibatch shows the analyst about one failure, so it is also given larger ones.
 PEERS = [{"val": 100, "reflection_minibatch_size": size} for size in (3, 30)] + [
@@ -53,63 +45,31 @@ class Routing:
         router = self.router(tools)
         return float(np.mean([router.route(text) == name for text, name in self._rows]))
 
+    def run(self, files: dict[str, str], cases: list[Case]) -> list[Run]:
+        router = self.router(files["tools.json"])
+        return [as_run(case, router.route(case.input)) for case in cases]
 
-class Adapter:
-    """Each proposal is one edit of the built-in analyst for each cluster in the minibatch."""
 
-    def __init__(self, routing: Routing, repo: Path, scratch: Path, quoting: bool) -> None:
-        self._routing, self._scratch, self._quoting = routing, scratch, quoting
-        self._detectors, self._ticks = Detectors(load_config(repo)), itertools.count()
-
-    def evaluate(self, batch: list[Case], candidate: dict[str, str], capture_traces: bool = False) -> Any:
-        router = self._routing.router(candidate["tools"])
-        runs = [self._run(case, router.route(case.input)) for case in batch]
-        return EvaluationBatch(runs, [run.score for run in runs], runs if capture_traces else None)
-
-    def make_reflective_dataset(self, candidate: dict[str, str], batch: Any, names: list[str]) -> Any:
-        return {"tools": [{"run": run} for run in batch.trajectories]}
-
-    def propose_new_texts(self, candidate: dict[str, str], dataset: Any, names: list[str]) -> dict[str, str]:
-        runs, file = [record["run"] for record in dataset["tools"]], self._scratch / "tools.json"
-        file.write_text(candidate["tools"])
-        clusters = defaultdict(list)
-        for run in (run for run in runs if run.outcome == "fail"):
-            findings = self._detectors.find(run)
-            if cluster := lone_cluster(findings):
-                clusters[cluster.id].append((cluster, run, findings))
-        for members in clusters.values():
-            cluster, failures = members[0][0], [run for _, run, _ in members]
-            findings = [f for _, _, found in members for f in found if f.signature in cluster.signatures]
-            passes = sorted((run for run in runs if run.score), key=lambda run: run.output != cluster.tool)[
-                :12
-            ]
-            brief = Brief(
-                cluster, failures, findings, passes, [], [file.name], [file.name], next(self._ticks)
-            )
-            BuiltinAnalyst(quote_requests=self._quoting).propose(brief, self._scratch)
-        return {"tools": file.read_text()}
-
-    def _run(self, case: Case, name: str) -> Run:
-        score, feedback = tool_calls.grade(
-            {"expected": case.expected, "output": [{"name": name}], "messages": None}
-        )
-        return Run(
-            run_id=str(next(self._ticks)),
-            format="rollout",
-            origin="rollout",
-            case_id=case.id,
-            outcome="pass" if score else "fail",
-            score=score,
-            input=case.input,
-            output=name,
-            expected=case.expected,
-            feedback=feedback,
-            steps=[
-                Step("user", output=case.input),
-                Step("tool", name, "{}", "ticket opened"),
-                Step("model", output=name),
-            ],
-        )
+def as_run(case: Case, name: str) -> Run:
+    score, feedback = tool_calls.grade(
+        {"expected": case.expected, "output": [{"name": name}], "messages": None}
+    )
+    return Run(
+        format="rollout",
+        origin="rollout",
+        case_id=case.id,
+        outcome="pass" if score else "fail",
+        score=score,
+        input=case.input,
+        output=name,
+        expected=case.expected,
+        feedback=feedback,
+        steps=[
+            Step("user", output=case.input),
+            Step("tool", name, "{}", "ticket opened"),
+            Step("model", output=name),
+        ],
+    )
 
 
 def main() -> None:
@@ -153,19 +113,9 @@ def main() -> None:
             )
         cases = load_cases(repo / "cases.jsonl")
         for settings in PEERS if args.only != "climber" else []:
-            options = dict(settings)
-            val = options.pop("val")
-            result = gepa.optimize(
-                {"tools": start},
-                trainset=cases[val:],
-                valset=cases[:val],
-                adapter=Adapter(routing, repo, Path(scratch), args.quoting),
-                max_metric_calls=args.budget,
-                logger=Quiet(),
-                seed=args.seed,
-                **options,
-            )
-            print(f"GEPA {settings}: {routing.truth(result.best_candidate['tools']):.3f}", flush=True)
+            adapter = AnalystAdapter(routing.run, repo, Path(scratch))
+            best = adapter.optimize({"tools.json": start}, cases, args.budget, args.seed, settings)
+            print(f"GEPA {settings}: {routing.truth(best['tools.json']):.3f}", flush=True)
 
 
 if __name__ == "__main__":

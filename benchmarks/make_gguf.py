@@ -1,20 +1,38 @@
-"""Converts SmolLM2-Instruct to GGUF, so that llama.cpp can serve it to the model analyst.
+"""Converts SmolLM3 or SmolLM2-Instruct to GGUF, so that llama.cpp can serve it.
 
 pip install gguf
-python benchmarks/make_gguf.py smollm2-360m.gguf
+python benchmarks/make_gguf.py smollm3-3b.gguf
+python benchmarks/make_gguf.py smollm2-360m.gguf --model HuggingFaceTB/SmolLM2-360M-Instruct
 """
 
 import argparse
 import json
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-QUANTIZED = gguf.GGMLQuantizationType.Q8_0
+FILES = ["config.json", "model*.safetensors", "tokenizer.json", "tokenizer_config.json", "*.jinja"]
+Q4, Q8 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
+
+
+class Family(NamedTuple):
+    architecture: gguf.MODEL_ARCH
+    pre_tokenizer: str
+    quantized: (
+        gguf.GGMLQuantizationType
+    )  # Embeddings always have 8 bits, since they are also the output layer.
+
+
+# By the `model_type` in config.json.
+FAMILIES = {
+    "llama": Family(gguf.MODEL_ARCH.LLAMA, "smollm", Q8),
+    "smollm3": Family(gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe", Q4),
+}
 
 
 def weights(path: Path) -> Iterator[tuple[str, np.ndarray]]:
@@ -36,7 +54,7 @@ def interleaved(matrix: np.ndarray, heads: int) -> np.ndarray:
     return matrix.reshape(heads, 2, -1, matrix.shape[1]).swapaxes(1, 2).reshape(matrix.shape)
 
 
-def describe(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
+def describe(writer: gguf.GGUFWriter, folder: Path, config: dict, family: Family) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -47,36 +65,43 @@ def describe(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
 
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    vocabulary = tokenizer["model"]["vocab"]
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+    added = tokenizer["added_tokens"]
+    vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
+    # The server prints no control token, and a reply has to show such tags as <tool_call>.
+    kinds = {
+        token["content"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in added
+    }
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(family.pre_tokenizer)
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
-    )
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"])
+    template = json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template")
+    writer.add_chat_template(template or (folder / "chat_template.jinja").read_text())
 
 
 def convert(folder: Path, target: Path) -> None:
     config = json.loads((folder / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(target, "llama")
-    describe(writer, folder, config)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    if not (family := FAMILIES.get(config["model_type"])):
+        raise SystemExit(f"{config['model_type']} models are not converted, only {' and '.join(FAMILIES)}.")
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[family.architecture])
+    describe(writer, folder, config, family)
+    names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, tensor in weights(folder / "model.safetensors"):
+    for name, tensor in chain.from_iterable(map(weights, sorted(folder.glob("model*.safetensors")))):
         if (part := name.split(".")[-2]) in heads:
             tensor = interleaved(tensor, heads[part])
         renamed = names.get_name(name, try_suffixes=[".weight"])
         if tensor.ndim == 1:
             writer.add_tensor(renamed, tensor)
         else:
-            writer.add_tensor(renamed, gguf.quantize(tensor, QUANTIZED), raw_dtype=QUANTIZED)
+            kind = Q8 if part == "embed_tokens" else family.quantized
+            writer.add_tensor(renamed, gguf.quantize(tensor, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -86,6 +111,6 @@ def convert(folder: Path, target: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("target", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
     arguments = parser.parse_args()
     convert(Path(snapshot_download(arguments.model, allow_patterns=FILES)), arguments.target)
