@@ -1,4 +1,4 @@
-"""Climber, GEPA and five written sentences, on a language model that must call a tool with the right arguments.
+"""Climber, GEPA and five written sentences, on a language model that must call tools rightly.
 
     dialogues.py DATA RESULTS --base-url http://127.0.0.1:8081/v1 --model local
 
@@ -231,7 +231,7 @@ def report(benchmark: Benchmark) -> Iterator[str]:
         changes = [a - b for a, b in zip(runs[one]["scores"], runs[other]["scores"], strict=True)]
         gain, low, high = (f"{100 * value:+.1f}" for value in interval(changes))
         yield f"| {one} less {other} | {gain} | {low} to {high} | {changes.count(1)} | {changes.count(-1)} |"
-    yield "\nThe intervals cover the choice of test cases and the model's noise, but not another search's luck."
+    yield "\nThe intervals cover the choice of test cases and the model's noise, but not the search's luck."
     for name, run in runs.items():
         sides = ((start[file].splitlines(), run["files"][file].splitlines(), file, file) for file in NAMES)
         if lines := [line for side in sides for line in difflib.unified_diff(*side, n=0, lineterm="")]:

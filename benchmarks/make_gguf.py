@@ -23,9 +23,7 @@ Q4, Q8 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
 class Family(NamedTuple):
     architecture: gguf.MODEL_ARCH
     pre_tokenizer: str
-    quantized: (
-        gguf.GGMLQuantizationType
-    )  # Embeddings always have 8 bits, since they are also the output layer.
+    quantized: gguf.GGMLQuantizationType  # Embeddings keep 8 bits, as they are also the output layer.
 
 
 # By the `model_type` in config.json.

@@ -9,7 +9,9 @@ from climber.analysis.detectors.tools import tool_name
 from climber.analysis.wording import finding, last_reply
 from climber.domain.case import strings_in
 from climber.domain.finding import Finding
+from climber.domain.mistakes import TITLES, WRONG_ARGUMENTS, mistake_in
 from climber.domain.run import Run
+from climber.domain.step_index import is_read_only
 from climber.graders.answers import parsed, shown
 from climber.util.text import Json, as_text, counted
 
@@ -91,9 +93,20 @@ def mismatches(run: Run) -> Iterator[Finding]:
         for key in _differences(wanted, call) if counts(call.name) else []:
             given = shown(call.arguments[key]) if key in call.arguments else "left out"
             detail = f"{call.name}: {key} should be {shown(wanted.arguments[key])}, but was {given}."
-            title = f"Calls {call.name} with the wrong {key}"
+            # Whether a read among other calls matters is weighed for each tool.
+            is_aside = not graded and len(calls) > 1 and is_read_only(call.name)
+            mistake = None if is_aside else mistake_in(run, wanted.arguments[key], call.arguments.get(key))
+            title = TITLES[mistake] if mistake else f"Calls {call.name} with the wrong {key}"
+            tool = None if mistake else call.name
             yield finding(
-                run, "wrong_arguments", title, detail, call.position, tool=call.name, key=key, weight=scale
+                run,
+                WRONG_ARGUMENTS,
+                title,
+                detail,
+                call.position,
+                tool=tool,
+                key=mistake or key,
+                weight=scale,
             )
     for call in extra:
         if graded or not call.failed:  # a call that failed changed nothing

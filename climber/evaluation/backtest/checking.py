@@ -178,9 +178,10 @@ class StepCheck:
         if fault.kind == WRONG_OUTPUT:
             return None if reply.calls else self._is_expected_answer(reply)
         if fault.kind in EXPECTED_CALLS:
-            if any(call.name == fault.tool and self._is_expected_call(call) for call in reply.calls):
+            tool = fault.tool or next((step.name for step in [self._recording.call_of(fault)] if step), None)
+            if any(call.name == tool and self._is_expected_call(call) for call in reply.calls):
                 return True
-            return None if reply.calls and not reply.changes and fault.tool not in reply.tools else False
+            return None if reply.calls and not reply.changes and tool not in reply.tools else False
         if rule and isinstance(rule.demand, Calls) and rule.tool in (reply.tools or [ASK_USER]):
             return self._is_sensible(reply) or None
         if fault.kind == "extra_call" and not reply.calls and reply.text:

@@ -8,6 +8,7 @@ import numpy as np
 
 from climber.domain.candidate import Target
 from climber.domain.finding import UNEXPLAINED, Cluster
+from climber.domain.mistakes import WRONG_ARGUMENTS
 from climber.domain.rollout import BASE, EditSet
 from climber.domain.rule import RULE
 from climber.evaluation.search import policy
@@ -92,6 +93,8 @@ def shows(state: SearchState, result: RolloutResult, cluster: Cluster, first: Ro
         return False if result.kept_rules & cluster.signatures else None
     if cluster.tool and cluster.tool in first.tools:
         return False if cluster.tool in result.tools else None
+    if cluster.kind == WRONG_ARGUMENTS and not cluster.tool:
+        return False if first.tools <= result.tools else None
     # A failure that the case never had before is progress.
     others = (r for r in state.results.of(result.case) if r.version != result.version)
     return None if any(r.symptoms == result.symptoms for r in others) else False

@@ -8,7 +8,7 @@ from climber.domain.rule import RULE
 from climber.errors import ClimberError
 from climber.proposals.aim import agent_at_fault
 from climber.proposals.briefs import Brief, Proposal
-from climber.proposals.builtin import arguments, conduct, feedback, learnt, removals, routing
+from climber.proposals.builtin import arguments, conduct, conventions, feedback, learnt, removals, routing
 from climber.proposals.builtin.lessons import Lesson, Study
 from climber.proposals.builtin.places import EditableFiles
 from climber.proposals.builtin.wording import clean
@@ -25,7 +25,7 @@ _TEACHERS: dict[str, list[Teacher]] = {
     RULE: [learnt.instructions],
     "tool_error": [learnt.instructions, arguments.tool_error],
     "invalid_arguments": [learnt.instructions, arguments.tool_error],
-    "wrong_arguments": [arguments.wrong_arguments],
+    "wrong_arguments": [conventions.conventions, arguments.wrong_arguments],
     "wrong_output": _ANSWERS,
     "feedback": [feedback.rules, *_ANSWERS],
     **dict.fromkeys(("other", DIAGNOSIS, PARTING, TOPIC), _ANSWERS),
@@ -78,12 +78,11 @@ def _propose(study: Study, folder: Path) -> Proposal:
             if data := document.edited(place, lesson.text, lesson.replaces):
                 (folder / document.path).write_bytes(data)
                 tool = lesson.about if lesson.is_tool else None
-                return Proposal(
-                    lesson.title, lesson.reason, tool, risks=() if lesson.text else (_REMOVAL_RISK,)
-                )
+                risks = (*lesson.risks, study.advice, None if lesson.text else _REMOVAL_RISK)
+                return Proposal(lesson.title, lesson.reason, tool, risks=tuple(filter(None, risks)))
         if lesson.text:
             homeless[lesson.about] = None
-    return Proposal(fault=_why_not(study, list(homeless), bool(said)))
+    return Proposal(fault=study.advice or _why_not(study, list(homeless), bool(said)))
 
 
 def _why_not(study: Study, homeless: list[str | None], has_said: bool) -> str:

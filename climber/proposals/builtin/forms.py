@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from climber.domain.mistakes import DATE, TIME
 from climber.proposals.builtin.wording import has_identifier, quote
 from climber.util.text import Json, counted, listed
 
-_MOST_VALUES = 12
-_DATE, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d"
+MOST_VALUES = 12
 _CALENDAR = {
-    _DATE: "as YYYY-MM-DD",
-    _TIME: "as HH:MM, on the 24-hour clock",
-    rf"{_TIME}:\d\d": "as HH:MM:SS, on the 24-hour clock",
-    rf"{_DATE}T{_TIME}": "as YYYY-MM-DDTHH:MM",
-    rf"{_DATE} {_TIME}": "as YYYY-MM-DD HH:MM",
-    rf"{_DATE}T{_TIME}:\d\d": "as YYYY-MM-DDTHH:MM:SS",
-    rf"{_DATE}T{_TIME}:\d\dZ": "as YYYY-MM-DDTHH:MM:SSZ",
+    DATE: "as YYYY-MM-DD",
+    TIME: "as HH:MM, on the 24-hour clock",
+    rf"{TIME}:\d\d": "as HH:MM:SS, on the 24-hour clock",
+    rf"{DATE}T{TIME}": "as YYYY-MM-DDTHH:MM",
+    rf"{DATE} {TIME}": "as YYYY-MM-DD HH:MM",
+    rf"{DATE}T{TIME}:\d\d": "as YYYY-MM-DDTHH:MM:SS",
+    rf"{DATE}T{TIME}:\d\dZ": "as YYYY-MM-DDTHH:MM:SSZ",
 }
 _TYPES = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "an object"}
 _PIECE = re.compile(
@@ -43,14 +43,20 @@ def form_of(right: list[Json], wrong: list[Json], *, layouts: bool = True) -> Va
     return None
 
 
-def is_date_or_time(value: Json) -> bool:
-    return isinstance(value, str) and any(re.fullmatch(pattern, value) for pattern in _CALENDAR)
+def calendar_form(value: Json) -> str | None:
+    """In words, if it is a date or a time in a standard form."""
+    text = value if isinstance(value, str) else ""
+    return next((words for pattern, words in _CALENDAR.items() if re.fullmatch(pattern, text)), None)
+
+
+def is_label(value: str) -> bool:
+    return len(value) <= 40 and not (value.isdigit() or has_identifier(value))
 
 
 def shared_year(right: list[Json], wrong: list[Json]) -> str | None:
     """The year of every right date, where most of the wrong dates are in another."""
     dates, given = (
-        {v for v in values if isinstance(v, str) and re.match(_DATE, v)} for values in (right, wrong)
+        {v for v in values if isinstance(v, str) and re.match(DATE, v)} for values in (right, wrong)
     )
     years = {date[:4] for date in dates}
     if len(years) == 1 and len(dates) > 2 and 2 * sum(date[:4] not in years for date in given) > len(wrong):
@@ -65,9 +71,9 @@ def choices_of(right: list[Json], wrong: list[Json]) -> list[str]:
     (Good-Turing), so a set is taken as whole only where none was.
     """
     counts = Counter(value for value in right if isinstance(value, str))
-    if not 1 < len(counts) <= _MOST_VALUES or counts.total() < len(right) or min(counts.values()) < 2:
+    if not 1 < len(counts) <= MOST_VALUES or counts.total() < len(right) or min(counts.values()) < 2:
         return []
-    if any(len(value) > 40 or value.isdigit() or has_identifier(value) for value in counts):
+    if not all(map(is_label, counts)):
         return []
     return sorted(counts) if 2 * sum(value in right for value in wrong) < len(wrong) else []
 

@@ -29,6 +29,7 @@ class Lesson:
     gist: str | None = None  # the part that must be new, where that is not all of it
     parameter: str | None = None  # of the tool, where it joins that parameter's description
     replaces: str = ""  # an earlier sentence or, where there is no `text`, the line to remove
+    risks: tuple[str, ...] = ()
 
 
 def on_tool(tool: str, parameter: str | None, text: str, title: str, reason: str) -> Iterator[Lesson]:
@@ -48,6 +49,7 @@ class Study:
         self.brief = brief
         self.harness = harness
         self.tool = brief.cluster.tool or next((item.tool for item in brief.findings if item.tool), None)
+        self.advice: str | None = None  # what a person has to do, since no sentence can
 
     def is_new(self, lesson: Lesson) -> bool:
         if not lesson.text:
@@ -56,7 +58,7 @@ class Study:
             )
             return phrase(lesson.replaces) not in map(phrase, removed)
         if lesson.about is None:
-            return self._is_unsaid(lesson.gist or lesson.text)
+            return self.is_unsaid(lesson.gist or lesson.text)
         # Another tool may need the same sentence.
         own = (edit.diff for edit in self.brief.history if edit.cluster_id == self.brief.cluster.id)
         places = [*self.harness.places(lesson.about, lesson.parameter), *self.harness.places(lesson.about)]
@@ -64,7 +66,7 @@ class Study:
         said = [*(phrase(place.slot.text) for _, place in places), *map(_added_words, own)]
         return not any(phrase(lesson.text) in text for text in said)
 
-    def _is_unsaid(self, text: str) -> bool:
+    def is_unsaid(self, text: str) -> bool:
         """Whether neither the harness nor an earlier edit has these words."""
         wanted = phrase(text)
         return bool(wanted.strip()) and not self.harness.says(wanted) and wanted not in self._tried
@@ -85,7 +87,7 @@ class Study:
         return _typical(fresh, [*failures, *alike], min(MOST_QUOTED, len(fresh) // 2))
 
     def _fresh(self, runs: list[Run]) -> dict[str, Run]:
-        return {text: run for run in runs if self.may_quote and self._is_unsaid(text := request_of(run))}
+        return {text: run for run in runs if self.may_quote and self.is_unsaid(text := request_of(run))}
 
     @cached_property
     def _tried(self) -> str:
