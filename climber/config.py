@@ -286,6 +286,7 @@ class ModelSettings(Section):
 class NightSettings(Section):
     budget: int = Field(default=500, gt=0)
     workers: int = Field(default=2, gt=0)
+    block_cases: int = Field(default=1, gt=0)
     attempts: int = Field(default=20, gt=0)  # edits tried for one cluster in a night
     retries: int = Field(default=2, ge=0)
     retry_wait: float = Field(default=1.0, ge=0)

@@ -1,5 +1,7 @@
 """What one rollout leaves behind for another is not taken for a gain or a loss."""
 
+from itertools import groupby
+
 import pytest
 
 KNOWS_HALF = "know apples\nknow bread\n"
@@ -33,6 +35,19 @@ def test_a_warm_cache_confirms_nothing_and_is_named(make, run, workers):
     assert abs(winner["gain"]) < 0.1
     packet = " ".join(run(project, "review", winner["id"]).stdout.split())
     assert "State leaks between rollouts: a case scores 100 points higher" in packet
+
+
+def test_blocks_change_the_prompt_seldom_and_still_find_a_warm_cache(make, run):
+    note = 'print(len(open("prompt.md").read()), file=open(TALLY + ".seen", "a"))'
+    noting = COLD.replace('open("prompt.md").read()', note)
+    project = make(agent=noting, cases=90, night={"block_cases": 15})
+    project.branch("blank", {"prompt.md": KNOWS_HALF + "\n"})
+    said = run(project, "evaluate", "blank", "--budget", 64, "--workers", 1, "--json").json
+    evidence = run(project, "review", "--json", said["winner"]["id"]).json["evidence"]
+    assert (evidence["verdict"], evidence["order_effect"]) == ("inconclusive", 1)
+    seen = project.top.with_suffix(".tally.seen").read_text().split()
+    assert len(seen) >= 40
+    assert len(list(groupby(seen))) <= 8
 
 
 def test_a_deterministic_agent_is_confirmed_with_no_warning(first_night, run):

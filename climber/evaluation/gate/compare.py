@@ -13,7 +13,7 @@ from climber.domain.rollout import Purpose, Rollout
 from climber.evaluation.executors import BuiltVersion
 from climber.evaluation.executors.protocol import BuildError
 from climber.evaluation.gate import cache_control
-from climber.evaluation.gate.plan import REQUIRED_TRIES, base_goes_first
+from climber.evaluation.gate.plan import REQUIRED_TRIES, running_order
 from climber.evaluation.gate.pooling import PooledScores, add_pairs
 from climber.evaluation.gate.verdict import compute_evidence, with_limits
 from climber.evaluation.rollouts.cache import RolloutRequest
@@ -100,13 +100,16 @@ class PairedComparison:
         return pairs
 
     def _run_pairs(self, rounds: list[tuple[int, list[Case]]], candidate: BuiltVersion) -> list[RolloutPair]:
-        """A pair's two rollouts run one after the other, so that drift falls on both."""
+        """A pair's two rollouts run one after the other, or in one block, so that drift falls on both."""
         night, pairs, ordered = self._night, [], []
+        block = self._harness.config.settings.night.block_cases
         for repeat, cases in rounds:
-            for case, base_first in zip(cases, base_goes_first(night, len(cases), repeat), strict=True):
-                seed = night.seed_for("gate", case.id, repeat)
-                pairs.append([RolloutRequest(v, case, self._purpose, seed) for v in (self._base, candidate)])
-                ordered += pairs[-1] if base_first else pairs[-1][::-1]
+            seeded = [(case, night.seed_for("gate", case.id, repeat)) for case in cases]
+            own = [
+                [RolloutRequest(v, c, self._purpose, s) for v in (self._base, candidate)] for c, s in seeded
+            ]
+            ordered += [own[n][not is_base] for n, is_base in running_order(night, len(cases), repeat, block)]
+            pairs += own
         self._pool.run(ordered, night.budget, in_turn=True)
         done = (map(self._pool.cache.get, pair) for pair in pairs)
         return [(one, other) for one, other in done if one and other]

@@ -88,6 +88,23 @@ def base_goes_first(night: Night, cases: int, repeat: int) -> list[bool]:
     return rng.sample([True, False] * ((cases + 1) // 2), cases)
 
 
+def running_order(night: Night, cases: int, repeat: int, block: int) -> list[tuple[int, bool]]:
+    """A round's rollouts: each as the number of its case, and whether it is the base's.
+
+    In a block, one side runs the cases that it meets first, the other runs them all, and the first runs the
+    rest. So versions change twice a block, and each case keeps the order that was drawn for it. The side in
+    the middle is drawn too, so that a passing trouble favours neither.
+    """
+    firsts, order = base_goes_first(night, cases, repeat), []
+    rng = random.Random(night.seed_for("blocks", repeat))
+    for start in range(0, cases, block):
+        own, outer = range(start, min(start + block, cases)), rng.random() < 0.5
+        early, late = ([n for n in own if (firsts[n] == outer) == is_early] for is_early in (True, False))
+        order += [(n, outer) for n in early] + [(n, not outer) for n in (*early, *late)]
+        order += [(n, outer) for n in late]
+    return order
+
+
 def next_look(earlier: Iterable[Night], candidates: Mapping[str, Candidate]) -> int:
     """Which diff the next new one is at the holdout, counted from the last confirmed winner."""
     look, seen = 1, set()
