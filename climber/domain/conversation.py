@@ -52,6 +52,11 @@ def dialogue(steps: Sequence[Step]) -> list[Json]:
     return _joined([(roles[step.kind], step.output) for step in own if step.kind in roles])
 
 
+def said_by(speaker: str, run_input: Json) -> list[str]:
+    """What the "user" or the "assistant" says in an input that is a list of messages."""
+    return [text for role, text in _messages(run_input) if _SPEAKERS.get(role) == speaker]
+
+
 def _folded(fields: Json) -> dict[str, Json]:
     return {fold(key): value for key, value in fields.items()} if isinstance(fields, dict) else {}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from climber.domain.candidate import LIVE, Candidate, Evidence
+from climber.domain.conversation import said_by
 from climber.domain.rollout import unit
 from climber.domain.run import Run
 from climber.repo.diff_lines import characters_added, parse_diff
@@ -313,7 +314,8 @@ def _brief(run: Run) -> str:
         if run.feedback
         else f"it answered {one_line(as_text(run.output), 80)}"
     )
-    return f'"{one_line(run.input, 120)}": {why}'
+    asked = " / ".join(said_by("user", run.input)) or run.input
+    return f'"{one_line(asked, 120)}": {why}'
 
 
 def _contrasts(pairs: list[Pair]) -> Iterator[Block]:

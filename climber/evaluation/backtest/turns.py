@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from climber.domain.conversation import said_by
 from climber.domain.run import Run, Step
 from climber.domain.step_index import ASK_USER, fields_of, is_read_only, plain
 from climber.evaluation.backtest.requests import reply_position
@@ -57,14 +58,17 @@ class Turn:
 
 
 def turns_of(run: Run) -> list[Turn]:
-    """Those of the run itself, and not of its history."""
+    """Those of the run itself, and not of its history, or of a conversation that was its input."""
     steps, made = run.steps, defaultdict(list)
     for at in (at for at, step in enumerate(steps) if step.kind == "tool"):
         made[reply_position(run, at)].append(at)
-    turns, after, failed = [], ASK_USER, False
+    turns, after, failed, given = [], ASK_USER, False, said_by("assistant", run.input)
+    last_request = max((at for at, step in enumerate(steps) if step.kind == "user"), default=0)
     for at, step in enumerate(steps):
         if step.kind == "user":
             after, failed = ASK_USER, False
+        elif at < last_request and at not in made and step.output in given:
+            continue
         elif at in made or (step.kind == "model" and step.output is not None and not step.is_error):
             text, calls = step.output if step.kind == "model" else None, tuple(steps[n] for n in made[at])
             turns.append(turn := Turn(at, text or "", calls, tuple(made[at]), after, failed))

@@ -15,6 +15,7 @@ from climber.evaluation.backtest.free_arguments import find_free_arguments
 from climber.evaluation.backtest.library import Library
 from climber.evaluation.backtest.recordings import Checks
 from climber.evaluation.backtest.requests import reply_positions
+from climber.evaluation.backtest.turns import turns_of
 from climber.models.protocol import Reply, ToolCall
 
 FIND, PAY = ("find", {"id": "A-17"}), ("pay", {"how": "card", "note": "Thanks for waiting."})
@@ -175,3 +176,17 @@ def test_to_decline_mends_a_call_that_was_not_expected_but_to_hand_over_does_not
     run = run_of(PAY, DONE, outcome="fail", expected=[])
     assert replay(run, 1, "I cannot process that under our policy.")
     assert not replay(run, 1, ("transfer_to_human", {}))
+
+
+def test_the_replies_in_a_conversation_that_was_given_as_input_are_not_asked_again():
+    turns = ("Which card?", Step("user", output="The blue one"), PAY, "Which card?")
+    given = [{"role": "user", "content": "Pay"}, {"role": "assistant", "content": "Which card?"}]
+    assert [turn.position for turn in turns_of(run_of(*turns))] == [1, 3, 5]
+    assert [turn.position for turn in turns_of(run_of(*turns, input=given))] == [3, 5]
+
+
+def test_a_mistake_that_spans_tools_is_mended_by_the_expected_call_to_its_own_tool():
+    expected = [{"name": "ship", "arguments": {"on": "2031-07-04"}}]
+    run = run_of(("ship", {"on": "July 4"}), outcome="fail", expected=expected)
+    assert replay(run, 1, ("ship", {"on": "2031-07-04"}))
+    assert not replay(run, 1, ("ship", {"on": "2030-07-04"}))
