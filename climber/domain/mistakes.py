@@ -7,10 +7,10 @@ from climber.domain.run import Run
 from climber.domain.step_index import plain
 from climber.util.text import Json, as_text
 
-Mistake = Literal["date", "time", "type", "name", "omission"]
+MistakeKind = Literal["date", "time", "type", "name", "omission"]
 
 WRONG_ARGUMENTS = "wrong_arguments"
-TITLES: dict[Mistake, str] = {
+TITLES: dict[MistakeKind, str] = {
     "date": "Writes or works out a date wrongly",
     "time": "Writes a time of day wrongly",
     "type": "Gives a number, or a yes or no, in the wrong form",
@@ -24,11 +24,11 @@ _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 _LONGEST_INITIALS = 4
 
 
-def signature_of(mistake: Mistake) -> str:
+def signature_of(mistake: MistakeKind) -> str:
     return f"{WRONG_ARGUMENTS}::{mistake}"
 
 
-def mistake_in(run: Run, wanted: Json, given: Json) -> Mistake | None:
+def mistake_in(run: Run, wanted: Json, given: Json) -> MistakeKind | None:
     """None where it is simply another value. `given` is None for an argument that was left out."""
     if given is None:
         number = number_in(wanted)
@@ -48,7 +48,7 @@ def mistake_in(run: Run, wanted: Json, given: Json) -> Mistake | None:
     return None
 
 
-_CALENDAR: list[tuple[Mistake, str]] = [
+_CALENDAR: list[tuple[MistakeKind, str]] = [
     ("date", rf"{DATE}(?:[T ]{TIME}\S*)?"),
     ("time", rf"{TIME}(?::\d\d)?"),
 ]

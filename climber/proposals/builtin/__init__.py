@@ -24,7 +24,7 @@ _TEACHERS: dict[str, list[Teacher]] = {
     "unknown_tool": [routing.unknown_tool],
     RULE: [learnt.instructions],
     "tool_error": [learnt.instructions, arguments.tool_error],
-    "invalid_arguments": [learnt.instructions, arguments.tool_error],
+    "invalid_arguments": [conventions.schema_types, learnt.instructions, arguments.tool_error],
     "wrong_arguments": [conventions.conventions, arguments.wrong_arguments],
     "wrong_output": _ANSWERS,
     "feedback": [feedback.rules, *_ANSWERS],

@@ -141,7 +141,8 @@ def _vocabulary(key: str, wrong: list[WrongValue], calls: list[RightCall]) -> li
     # A value that users share is no one customer's. With none such, these may be the names of things.
     if len(unsaid) < max(2, len(values) / 3) or not 1 < len(counts) < len(values):
         return []
-    return [value for value, count in counts.most_common(forms.MOST_VALUES) if count > 1 or value in unsaid]
+    known = (value for value in counts if counts[value] > 1 or value in unsaid)
+    return sorted(known, key=lambda value: (-counts[value], value))[: forms.MOST_VALUES]
 
 
 def _rejections(study: Study) -> Iterator[_Rejection]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from climber.domain.mistakes import (
-    Mistake,
+    MistakeKind,
     is_qualified,
     is_shortened,
     number_in,
@@ -45,6 +45,13 @@ _NEEDS_CLOCK = (
     "The right dates depend on the day of each run, and the prompt does not give it. No fixed text can, so "
     "have your code put the current date in the prompt."
 )
+_SCHEMA_TYPES = {
+    "string": 'a string, put the value in quotes, even a number, such as "2"',
+    **dict.fromkeys(("integer", "number"), "a number, write it in digits, with no quotes"),
+    "boolean": "a boolean, write true or false, with no quotes",
+    "array": "an array, give a JSON array, even of one item",
+    "object": "an object, give a JSON object, and not a string that holds one",
+}
 
 
 class _Sentence(NamedTuple):
@@ -73,17 +80,22 @@ def conventions(study: Study) -> Iterator[Lesson]:
             )
 
 
+def schema_types(study: Study) -> Iterator[Lesson]:
+    """The schema says what is right, so this needs no right call to learn from."""
+    found = (re.search(r" is not of type (\w+)$", finding.signature) for finding in study.brief.findings)
+    for kind, count in Counter(each[1] for each in found if each).most_common(1):
+        if rule := _SCHEMA_TYPES.get(kind):
+            reason = f"In {counted(count, 'failed run')}, an argument did not have the type in its schema."
+            yield Lesson(None, f"Where a tool asks for {rule}.", "Ask for the types in the schemas", reason)
+
+
 def _dates(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -> Iterator[_Sentence]:
     facts = list(_current_date(study, wrong, calls))
     yield from facts
-    # With no month to count from, "the 8th" is no one date.
-    shown = example(wrong if facts else [v for v in wrong if not _is_day_alone(v)])
+    # Unless the month is fixed, "the 8th" is no one date.
+    shown = example(wrong, days_alone=any(fact.risk for fact in facts))
     for rule in _calendar_form("dates", _NAMES_A_DATE, wrong, calls, even_for_one=bool(facts)):
         yield _Sentence(rule, shown)
-
-
-def _is_day_alone(value: WrongValue) -> bool:
-    return bool(re.search(r'"the \d', example([value])))
 
 
 def _times(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -> Iterator[_Sentence]:
@@ -208,7 +220,7 @@ def _name(calls: list[RightCall], stands_for: Callable[[str, str], bool]) -> str
 
 
 def _capitalised(text: str) -> list[str]:
-    return re.findall(rf"\b[A-Z]\w+(?:,? [A-Z]\w+){{0,{LONGEST_PHRASE - 1}}}", text[:2000])
+    return re.findall(rf"\b(?=([A-Z]\w+(?:,? [A-Z]\w+){{0,{LONGEST_PHRASE - 1}}}))", text[:2000])
 
 
 def _described(value: WrongValue) -> str:
@@ -247,7 +259,7 @@ def _names(keys: Iterable[str]) -> list[str]:
 
 
 _Teach = Callable[[Study, list[WrongValue], list[RightCall]], Iterator[_Sentence]]
-_TEACHERS: dict[Mistake, tuple[str, _Teach]] = {
+_TEACHERS: dict[MistakeKind, tuple[str, _Teach]] = {
     "date": ("Say how to give a date", _dates),
     "time": ("Say how to write a time", _times),
     "type": ("Say how to write a number, or a yes or no", _types),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
-from climber.domain.mistakes import Mistake, mistake_in
+from climber.domain.mistakes import MistakeKind, mistake_in
 from climber.domain.run import Run, Step
 from climber.proposals.briefs import Brief, case_of
 from climber.proposals.builtin import forms
@@ -30,7 +30,7 @@ class WrongValue:
     wanted: Json = None  # None where that is not known
 
     @property
-    def mistake(self) -> Mistake | None:
+    def mistake(self) -> MistakeKind | None:
         return mistake_in(self.run, self.wanted, self.given)
 
 
@@ -95,13 +95,13 @@ def wrong_values(run: Run) -> Iterator[WrongValue]:
         yield from min(filter(None, options), key=len, default=[])
 
 
-def example(wrong: list[WrongValue], *, shared: bool = False) -> str:
+def example(wrong: list[WrongValue], *, shared: bool = False, days_alone: bool = True) -> str:
     """A user's short phrase, and the value that it gives. Unless that is a date or a time, two cases must
     have the very same, or it might be one customer's."""
     found = {
         (case_of(v.run), said, v.wanted)
         for v in wrong
-        if isinstance(v.wanted, str) and not PERSONAL.search(v.key) and (said := _said(v))
+        if isinstance(v.wanted, str) and not PERSONAL.search(v.key) and (said := _said(v, days_alone))
     }
     counts = Counter((said, wanted) for _, said, wanted in sorted(found))
     for (said, wanted), count in counts.most_common():
@@ -110,14 +110,14 @@ def example(wrong: list[WrongValue], *, shared: bool = False) -> str:
     return ""
 
 
-def _said(value: WrongValue) -> str | None:
+def _said(value: WrongValue, days_alone: bool) -> str | None:
     """The words in which the user gave the value."""
     text, given = " ".join(user_turns(value.run)), as_text(value.given)
     if phrase(value.wanted) in phrase(text):
         return None
     if day := re.fullmatch(r"\d{4}-\d\d-0?(\d+)", value.wanted):
         if ordinal := re.search(rf"\bthe {day[1]}(?:st|nd|rd|th)\b", text):
-            return ordinal[0]
+            return ordinal[0] if days_alone else None
         if not re.search(r"\d", given):  # "tomorrow" is another date each day
             return None
     return given if 0 < len(words(given)) <= LONGEST_PHRASE and phrase(given) in phrase(text) else None
