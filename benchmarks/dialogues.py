@@ -76,7 +76,7 @@ class Benchmark:
         repo, draft = self.results / name, self.results / f"{name}.draft"
         if not repo.exists():
             shutil.rmtree(draft, ignore_errors=True)
-            head = f"[harness]\neditable = {json.dumps(NAMES)}\n\n"
+            head = f"[harness]\neditable = {json.dumps(NAMES)}\n\n[night]\nblock_cases = {self.block}\n\n"
             files = {**self.start, **more, "climber.toml": head + settings, ".gitignore": "traces/\n"}
             for path, text in files.items():
                 (draft / path).parent.mkdir(parents=True, exist_ok=True)
@@ -155,7 +155,7 @@ def backtest(benchmark: Benchmark) -> Json:
     """The recordings stand for production, so they are not counted among the calls."""
     cases = benchmark.training_cases(RECORDED_RUNS)
     traces = (
-        {"id": case.id, "messages": reply["messages"], "tools": reply["tools"], "score": reply["score"]}
+        {"id": case.id, "input": case.input, **{key: reply[key] for key in ("messages", "tools", "score")}}
         for case, reply in zip(cases, benchmark.replies.graded(benchmark.start, cases), strict=True)
     )
     model = json.dumps(f"openai:{os.environ['MODEL']}")
