@@ -16,7 +16,12 @@ from climber.proposals.builtin.wording import clean
 Teacher = Callable[[Study], Iterator[Lesson]]
 
 _REMOVAL_RISK = "The line may be there for a situation that no case covers."
-_ANSWERS: list[Teacher] = [conduct.answer_form, routing.labels, conduct.corrected_examples]
+_ANSWERS: list[Teacher] = [
+    conduct.answer_form,
+    routing.labels,
+    conduct.corrected_examples,
+    feedback.missing_text,
+]
 # For each kind of finding, the kinds of edit in the order that they are tried.
 _TEACHERS: dict[str, list[Teacher]] = {
     "missing_call": [routing.missing_call],

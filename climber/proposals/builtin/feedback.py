@@ -11,7 +11,8 @@ from climber.proposals.builtin.keywords import telling_words, words_of
 from climber.proposals.builtin.lessons import MOST_QUOTED, Lesson, Study
 from climber.proposals.builtin.requests import opening_of
 from climber.proposals.builtin.wording import clean, has_identifier, quote
-from climber.util.text import counted, listed
+from climber.proposals.guards.quotes import phrase
+from climber.util.text import as_text, counted, listed
 
 _TEXT = r"""(?P<mark>["'])(?P<text>(?:(?!(?P=mark)|\.\.\.)[^\\]){2,80})(?P=mark)"""
 # How pytest, unittest and promptfoo say that a reply lacks a text, or has one that it should not.
@@ -35,9 +36,33 @@ def rules(study: Study) -> Iterator[Lesson]:
             yield _quoting(text, runs)
     for order, runs in _shared(study, _check_in):
         words = [] if order.startswith("never") else _setting_apart(study, runs)
-        when = f"When a request mentions {listed(list(map(quote, words)), 'or')}, " if words else ""
-        text = when + order if when else order[0].upper() + order[1:]
-        yield Lesson(None, f"{text}.", f"Say to {order}", _reason(runs), gist=order)
+        yield _ordering(order, words, _reason(runs))
+
+
+def missing_text(study: Study) -> Iterator[Lesson]:
+    """Where a reply need only hold what is expected, and several requests of one sort expect the same."""
+    if not any(map(_holds_expected, study.brief.passes)):
+        return
+    lacking: dict[str, dict[str, Run]] = defaultdict(dict)
+    for run in study.brief.failures:
+        if isinstance(run.expected, str) and len(run.expected) <= 80 and not _holds_expected(run):
+            lacking[run.expected][case_of(run)] = run
+    for text, runs in _commonest(lacking):
+        if words := _setting_apart(study, runs):
+            reason = f"{counted(len(runs), 'failed case')} expected this text."
+            yield _ordering(f"include {quote(text)} in your reply", words, reason)
+
+
+def _holds_expected(run: Run) -> bool:
+    """As a part of a longer reply, and not as the one answer in another form."""
+    wanted, said = (phrase(as_text(value)) for value in (run.expected, run.output))
+    return isinstance(run.expected, str) and wanted in said and wanted != said
+
+
+def _ordering(order: str, words: list[str], reason: str) -> Lesson:
+    when = f"When a request mentions {listed(list(map(quote, words)), 'or')}, " if words else ""
+    text = when + order if when else order[0].upper() + order[1:]
+    return Lesson(None, f"{text}.", f"Say to {order}", reason, gist=order)
 
 
 def _shared(study: Study, key: Callable[[str], str | None]) -> list[tuple[str, list[Run]]]:
@@ -47,6 +72,10 @@ def _shared(study: Study, key: Callable[[str], str | None]) -> list[tuple[str, l
     for finding in study.brief.findings:
         if (run := runs.get(finding.run_id)) and (text := key(clean(finding.detail))):
             found[text][case_of(run)] = run
+    return _commonest(found)
+
+
+def _commonest(found: dict[str, dict[str, Run]]) -> list[tuple[str, list[Run]]]:
     shared = [(text, list(own.values())) for text, own in found.items() if not has_identifier(text)]
     return sorted((pair for pair in shared if pair[1][1:]), key=lambda pair: -len(pair[1]))[:MOST_QUOTED]
 
@@ -81,7 +110,7 @@ def _check_in(said: str) -> str | None:
 
 
 def _setting_apart(study: Study, runs: list[Run]) -> list[str]:
-    """A few words, of which each of these requests has one. None, if they do not cover them."""
+    """A few words, of which each of these requests has one. Empty, if they do not cover them."""
     own = set(map(opening_of, runs)) - {""}
     left, chosen = set(own), []
     for word in telling_words(own, own, set(map(opening_of, study.brief.passes)) - own):

@@ -400,6 +400,14 @@ def test_a_tests_message_teaches_what_several_cases_share(folder, said, lesson):
     assert [text.endswith(lesson) for text in added] == [True] if lesson else not added
 
 
+@pytest.mark.parametrize(("passing", "count"), [("Glad to help you", 1), ("Help.", 0)])
+def test_a_text_that_replies_must_hold_is_asked_for(folder, passing, count):
+    failures = [run(f"Refund my {it}", expected="30 days", output="No") for it in ("fern", "palm")]
+    passes = [run("Water my fern", expected="help", output=passing)]
+    added = attempts(folder, failures, "wrong_output", None, passes=passes)
+    assert added == ['When a request mentions "refund", include "30 days" in your reply.'] * count
+
+
 @pytest.mark.parametrize(
     ("kind", "part"),
     [
