@@ -191,7 +191,7 @@ def verdict(candidate: Candidate) -> list[str]:
         said[-1] += f" Its evidence is from {len(evidence.nights)} nights, which count as one look."
     if evidence.unscored:
         said.append(
-            f"{counted(evidence.unscored, 'case')} could not be scored on the base or were cut off by a "
+            f"{counted(evidence.unscored, 'case')} could not be scored, were skipped or were cut off by a "
             "cap, and are left out."
         )
     return said

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from climber.domain.candidate import Control, Evidence
 from climber.domain.case import Case
 from climber.domain.night import Night
-from climber.domain.rollout import Purpose, Rollout
+from climber.domain.rollout import USER_FAILED, Purpose, Rollout
+from climber.errors import OutageError
 from climber.evaluation.executors import BuiltVersion
 from climber.evaluation.executors.protocol import BuildError
 from climber.evaluation.gate import cache_control
@@ -117,13 +118,20 @@ class PairedComparison:
     def _failing(self, cases: list[Case], candidate: BuiltVersion) -> list[Case]:
         """The cases that pass in none of their tries. One that cannot be run has not passed."""
         night, pool = self._night, self._pool
+        ran: set[str] = set()
         for attempt in range(REQUIRED_TRIES):
             seeds = (night.seed_for("required", case.id, attempt) for case in cases)
             requests = [
                 RolloutRequest(candidate, c, self._purpose, s) for c, s in zip(cases, seeds, strict=True)
             ]
-            done = zip(cases, pool.run(requests, night.budget), strict=True)
+            done = list(zip(cases, pool.run(requests, night.budget), strict=True))
+            ran |= {case.id for case, rollout in done if not (rollout and rollout.lost_its_user)}
             cases = [case for case, rollout in done if not (rollout and pool.cache.has_passed(rollout))]
+        if untried := [case.id for case in cases if case.id not in ran]:
+            raise OutageError(
+                f"On the required case {one_line(untried[0])}, {USER_FAILED} each time, so there is no "
+                "verdict. Run again when that is mended."
+            )
         return cases
 
     def _control(

@@ -16,7 +16,7 @@ from climber.evaluation.gate.pooling import PooledScores, add_pairs
 from climber.evaluation.rollouts.transcripts import cost_of
 from climber.evaluation.statistics import LEVEL, chance_of_at_most, order_effect
 
-_MOST_UNSCORED_SHARE = 0.2  # of the base's rollouts. With more missing, the rest may be unlike the holdout
+_MOST_UNSCORED_SHARE = 0.2  # of the pairs. With more missing, the rest may be unlike the holdout
 
 
 def compute_evidence(
@@ -55,14 +55,16 @@ def compute_evidence(
 
 def _scored(pairs: Sequence[tuple[Rollout, Rollout]]) -> list[tuple[Rollout, Rollout]]:
     """A pair whose base is unscored is left out. A winner that is unscored alone has failed, unless the base
-    was about as often."""
-    scored = [pair for pair in pairs if pair[0].score is not None]
+    was about as often, or it was the simulated user that failed."""
+    pairs = [pair for pair in pairs if not pair[0].is_skipped] or pairs
+    scored = [pair for pair in pairs if pair[0].score is not None and not pair[1].lost_its_user]
     if len(scored) < (1 - _MOST_UNSCORED_SHARE) * len(pairs):
-        error = next(base.error for base, _ in pairs if base.score is None)
+        error = next(b.error or w.error for b, w in pairs if b.score is None or w.lost_its_user)
         raise OutageError(
-            f"The base could not be scored on {len(pairs) - len(scored)} of the gate's {len(pairs)} "
-            f"rollouts, so there is no verdict. The first: {error}. Run again when that is mended."
+            f"{len(pairs) - len(scored)} of the gate's {len(pairs)} pairs of rollouts could not be scored, "
+            f"so there is no verdict. The first: {error}. Run again when that is mended."
         )
+    pairs = [pair for pair in pairs if not any(rollout.lost_its_user for rollout in pair)]
     lost = [sum(pair[n].score is None and pair[1 - n].score is not None for pair in pairs) for n in (0, 1)]
     if lost[0] and chance_of_at_most(lost[0], sum(lost), 0.5) > LEVEL:
         return [pair for pair in scored if pair[1].score is not None]

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from climber.domain.candidate import CaseScores
 from climber.domain.case import Case
 from climber.domain.night import Night
-from climber.domain.rollout import Rollout
+from climber.domain.rollout import SKIPPED, USER_FAILED, Rollout
+from climber.errors import OutageError
 from climber.evaluation.gate.plan import plan_gate
 from climber.evaluation.gate.pooling import PooledScores, can_add_to
 from climber.evaluation.gate.verdict import compute_evidence
@@ -64,7 +65,8 @@ def gate(sides, repeats, night=NIGHT, earlier=None, cases=CASES):
     def rollout(case, score):
         named = dict.fromkeys(("run_id", "commit", "files", "base_files", "agent", "case_key"), "")
         fixed = {"night": 1, "purpose": "gate", "edits": [], "seed": 0, "ended_at": NOW, "seconds": 0}
-        return Rollout(**named, **fixed, case_id=case.id, score=score, output_shape="same")
+        ending = {"error": score} if isinstance(score, str) else {"score": score}
+        return Rollout(**named, **fixed, **ending, case_id=case.id, output_shape="same")
 
     pairs = [(rollout(c, base), rollout(c, other)) for c, (base, other) in zip(cases, sides, strict=False)]
     return compute_evidence(pairs * repeats, cases, night, earlier)
@@ -174,3 +176,17 @@ def test_a_plan_fits_the_budget_and_serves_the_least_run_cases_first(counts, rol
     chosen, repeats = plan_gate(NIGHT, CASES[: len(had)], rollouts, had)
     assert 0 < 2 * sum(repeats - had[key] for key in chosen) <= min(rollouts, 800)
     assert max(had[key] for key in chosen) <= min([had[key] for key in had if key not in chosen], default=99)
+
+
+@pytest.mark.parametrize(
+    ("others", "broken"),
+    [([(1, USER_FAILED)], 0), ([(SKIPPED, SKIPPED)] * 20, 0), ([(1, SKIPPED)], 1), ([(1, "a 500")], 1)],
+)
+def test_the_winner_is_not_blamed_for_the_user_or_for_what_the_base_skips(others, broken):
+    evidence = gate([(0, 1)] * 9 + others, 1)
+    assert (len(evidence.fixed), len(evidence.broken), evidence.cases) == (9, broken, 9 + broken)
+
+
+def test_a_user_that_often_fails_leaves_no_verdict():
+    with pytest.raises(OutageError, match=f"3 of the gate's 9 pairs .* {USER_FAILED}"):
+        gate([(0, 1)] * 6 + [(1, USER_FAILED)] * 3, 1)

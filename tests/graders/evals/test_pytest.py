@@ -75,6 +75,12 @@ def test_known_failure():
 def test_skips_itself():
     pytest.skip("no database")
 
+def test_skips_at_an_outage():
+    try:
+        raise RateLimitError("slow down")
+    except RateLimitError:
+        pytest.skip("later")
+
 def test_provider():
     try:
         raise RateLimitError("slow down")
@@ -141,7 +147,7 @@ def served(tmp_path_factory):
 
 
 def test_tests_that_never_run_are_no_cases(served):
-    assert len(served.cases) == 21 and served.notes == ["Left out 3 tests that pytest skips."]
+    assert len(served.cases) == 22 and served.notes == ["Left out 3 tests that pytest skips."]
     assert served.cases[0].input.startswith("Tell me about") and served.cases[0].expected == "ok"
 
 
@@ -186,7 +192,12 @@ def test_a_version_that_cannot_be_collected_fails(served):
 
 
 @pytest.mark.parametrize(
-    ("name", "why"), [("test_provider", "slow down"), ("test_skips_itself", "no database")]
+    ("name", "why"),
+    [
+        ("test_provider", "slow down"),
+        ("test_skips_at_an_outage", "slow down"),
+        ("test_skips_itself", "skipped itself"),
+    ],
 )
 def test_an_outage_or_a_skip_is_not_a_zero(served, name, why):
     done = served.run(name)
@@ -233,6 +244,28 @@ def test_a_suite_that_cannot_be_used_says_why(tmp_path, run):
     assert "A prompt inside tests/test_a.py cannot be edited" in run(project, "doctor", code=2).output
     project.configure(evals={"args": "--no-such-flag"})
     assert "unrecognized arguments: --no-such-flag" in run(project, "doctor", code=2).output
+
+
+SKIPPING = """
+@pytest.mark.parametrize("n", range(24))
+def test_photo(n):
+    pytest.skip("no key for photos")
+"""
+
+
+def test_tests_that_skip_themselves_stop_no_night(tmp_path, run):
+    test = "import pytest\nfrom agent import ask\n" + SKIPPING
+    project = project_with(tmp_path, {"tests/test_a.py": test})
+    for command in ("doctor", "nightly"):
+        assert (
+            "No test ran: each time, the test skipped itself (no key" in run(project, command, code=2).output
+        )
+    test += f"\n@pytest.mark.parametrize('question', {QUESTIONS})\ndef test_it(question):\n"
+    test += "    assert ask(question) == 'ok', f'The reply should know {question.split()[3]}'\n"
+    project.commit({"tests/test_a.py": test})
+    assert "Ready" in run(project, "doctor").output
+    done = run(project, "nightly", "--budget", 150, "--workers", 1, "--json")
+    assert done.json["winner"]["gain"] > 0.2 and "Such tests are left out" in done.output
 
 
 def test_an_editable_install_climbs_after_init(tmp_path, run):
