@@ -27,7 +27,7 @@ _TEACHERS: dict[str, list[Teacher]] = {
     "missing_call": [routing.missing_call],
     "extra_call": [routing.extra_call],
     "unknown_tool": [routing.unknown_tool],
-    RULE: [learnt.instructions],
+    RULE: [learnt.instructions, feedback.demands, feedback.missing_text],
     "tool_error": [learnt.instructions, arguments.tool_error],
     "invalid_arguments": [conventions.schema_types, learnt.instructions, arguments.tool_error],
     "wrong_arguments": [conventions.conventions, arguments.wrong_arguments],

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 
+from climber.domain.rule import RULE
 from climber.domain.run import Run
 from climber.proposals.briefs import case_of
 from climber.proposals.builtin.keywords import telling_words, words_of
@@ -30,8 +31,13 @@ def rules(study: Study) -> Iterator[Lesson]:
     """A grader's own words come first, since they are likelier to say why."""
     quoted = _shared(study, lambda said: None if said.startswith("assert ") or _check_in(said) else said)
     yield from (_quoting(text, runs) for text, runs in quoted)
-    for _, runs in _shared(study, _demand_in):
-        texts = [found.detail for found in study.brief.findings if found.run_id in {r.run_id for r in runs}]
+    yield from demands(study)
+
+
+def demands(study: Study) -> Iterator[Lesson]:
+    """What a test says that a reply should do or hold."""
+    for demand, runs in _shared(study, _demand_in):
+        texts = [said for _, said in _said(study) if said.startswith(demand)]
         if (text := _shared_opening(texts)) and _DEMAND.search(text) and not has_identifier(text):
             yield _quoting(text, runs)
     for order, runs in _shared(study, _check_in):
@@ -67,12 +73,19 @@ def _ordering(order: str, words: list[str], reason: str) -> Lesson:
 
 def _shared(study: Study, key: Callable[[str], str | None]) -> list[tuple[str, list[Run]]]:
     """The commonest keys that several cases' feedback gives, each with one run of every such case."""
-    runs = {run.run_id: run for run in study.brief.failures}
     found: dict[str, dict[str, Run]] = defaultdict(dict)
-    for finding in study.brief.findings:
-        if (run := runs.get(finding.run_id)) and (text := key(clean(finding.detail))):
+    for run, said in _said(study):
+        if text := key(said):
             found[text][case_of(run)] = run
     return _commonest(found)
+
+
+def _said(study: Study) -> list[tuple[Run, str]]:
+    """Where a learnt rule has become the cluster's symptom, its findings no longer hold the feedback."""
+    runs = {run.run_id: run for run in study.brief.failures}
+    if study.brief.cluster.kind == RULE:
+        return [(run, clean(line)) for run in runs.values() for line in (run.feedback or "").splitlines()]
+    return [(runs[each.run_id], clean(each.detail)) for each in study.brief.findings if each.run_id in runs]
 
 
 def _commonest(found: dict[str, dict[str, Run]]) -> list[tuple[str, list[Run]]]:
@@ -97,7 +110,7 @@ def _demand_in(said: str) -> str | None:
 
 def _shared_opening(texts: list[str]) -> str:
     """Without what it goes on to say of the reply."""
-    columns = zip(*(clean(text).split() for text in texts), strict=False)
+    columns = zip(*(text.split() for text in texts), strict=False)
     opening = " ".join(words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns))
     demand = _demand_in(opening) or ""
     return demand + _WHAT_CAME.sub("", opening[len(demand) :]).rstrip(" ,;:")

@@ -393,10 +393,11 @@ def test_the_commonest_feedback_becomes_a_rule(folder, kind):
         ("The total should be {n}", None),
     ],
 )
-def test_a_tests_message_teaches_what_several_cases_share(folder, said, lesson):
+@pytest.mark.parametrize("kind", ["feedback", "rule"])
+def test_a_tests_message_teaches_what_several_cases_share(folder, kind, said, lesson):
     asked = ["Refund my fern", "A refund for the palm", "I want a refund"]
     failures = [run(text, feedback=said.format(n=n)) for n, text in enumerate(asked)]
-    added = attempts(folder, failures, "feedback", None, passes=[run("Water my fern")])
+    added = attempts(folder, failures, kind, None, passes=[run("Water my fern")])
     assert [text.endswith(lesson) for text in added] == [True] if lesson else not added
 
 
