@@ -136,6 +136,7 @@ class _Drafter:
         result, rows = self._result, list[Fields]()
         usable = [source for source in sources if self._side(source, source.seen)]  # The rest are not read.
         result.other_side = len(sources) - len(usable)
+        usable = _with_unseen_early(usable) if self._balances else usable
         for start in range(0, len(usable), _PAGE):
             rows += self._rows(usable[start : start + _PAGE], most - len(rows))
             if len(rows) == most:
@@ -186,6 +187,16 @@ class _Drafter:
             return None if len(needed) > 1 else needed.pop()
         is_short = _HOLDOUT_ONE_IN * self._sizes["holdout"] <= self._sizes.total()
         return "holdout" if self._balances and is_short else "dev"
+
+
+def _with_unseen_early(sources: list[SourceRun]) -> list[SourceRun]:
+    """Makes at least every third run an unseen one, so that a few new among many can fill the holdout."""
+    placed: list[float] = []  # for each run, how many seen ones come before it
+    seen = unseen = 0
+    for source in sources:
+        placed.append(seen + 0.5 if source.seen else min(seen, (_HOLDOUT_ONE_IN - 1) * unseen))
+        seen, unseen = seen + source.seen, unseen + (not source.seen)
+    return [sources[at] for at in sorted(range(len(sources)), key=placed.__getitem__)]
 
 
 def _notes(run: Run, problem: Finding | None) -> Fields:

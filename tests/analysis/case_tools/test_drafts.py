@@ -173,6 +173,12 @@ def test_what_analysis_has_seen_stays_dev(desk):
     assert "only a run that no analysis has seen" in result["rejected"][0]
 
 
+def test_a_few_new_runs_among_many_analyzed_fill_a_samples_holdout(desk):
+    desk.analyze([talk(n) for n in range(40)])
+    desk.add(talk(n) for n in range(40, 43))
+    assert draft(desk, "--sample", 9, "--json")["sides"] == {"dev": 6, "holdout": 3}
+
+
 def test_a_holdout_run_is_withheld_though_its_draft_was_reworded(desk):
     desk.add([run(call("refund"), run_id="one", input="My card is 1234", outcome="pass")])
     draft(desk, "--run", "on", "--split", "holdout")
