@@ -67,8 +67,8 @@ def _holds_expected(run: Run) -> bool:
 
 def _ordering(order: str, words: list[str], reason: str) -> Lesson:
     when = f"When a request mentions {listed(list(map(quote, words)), 'or')}, " if words else ""
-    text = when + order if when else order[0].upper() + order[1:]
-    return Lesson(None, f"{text}.", f"Say to {order}", reason, gist=order)
+    title = order[0].upper() + order[1:]
+    return Lesson(None, f"{when + order if when else title}.", title, reason, gist=order)
 
 
 def _shared(study: Study, key: Callable[[str], str | None]) -> list[tuple[str, list[Run]]]:
