@@ -19,9 +19,10 @@ from climber.store.symptoms import Member, Passes, Sighting, Signature
 from climber.store.topics import load_requests
 from climber.store.trends import update_trends
 
+OTHER_TITLE = "Other failures, with no symptom in common"
 _ANY_OUTPUT_ID = symptom_id(ANY_OUTPUT)
 _FIXED_TITLES = {
-    OTHER: (OTHER, "Other failures, with no symptom in common"),
+    OTHER: (OTHER, OTHER_TITLE),
     _ANY_OUTPUT_ID: (WRONG_OUTPUT, ANY_OUTPUT_TITLE),
 }
 # Habits of the agent, whatever the tool. Each tool is still weighed apart: polling one may be harmless.

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import TypedDict, Unpack
 
 from climber.analysis.by_label import keeps_main, update_label_findings
+from climber.analysis.clustering import OTHER_TITLE
 from climber.config import Config
 from climber.domain.finding import OTHER
 from climber.domain.label import Agreement, Label, LabelOutcome
@@ -15,6 +16,7 @@ from climber.store.clusters import load_findings
 from climber.store.curation import NamedCluster
 from climber.store.label_queue import queue_group_of
 from climber.store.sealing import note_shown
+from climber.store.symptoms import save_titles
 from climber.util.masking import Masker
 from climber.util.text import counted, one_line, storable
 
@@ -64,7 +66,7 @@ def label_run(
     labels.save_label(connection, label, queue_group_of(connection, run_id))
     note_shown(connection, [run_id])  # so that a backtest never takes it for unseen
     if is_analyzed:
-        _show_at_once(connection, label, None if before.cluster_id and not label.cluster_id else home)
+        _show_at_once(connection, label, before, home)
     return label
 
 
@@ -115,7 +117,7 @@ def find_run(connection: Connection, name: str) -> str:
 def find_cluster(connection: Connection, name: str) -> NamedCluster:
     """By the start of its id, or of the id of a cluster that was merged into it."""
     clusters = {cluster.id: cluster for cluster in curation.load_named(connection)}
-    clusters.setdefault(OTHER, NamedCluster(OTHER, "Other failures", None, 0))
+    clusters.setdefault(OTHER, NamedCluster(OTHER, OTHER_TITLE, None, 0))
     ids = {key: key for key in clusters} | curation.load_merges(connection)
     found = {clusters[to] for key, to in ids.items() if key.startswith(name.lower()) and to in clusters}
     if len(found) != 1:
@@ -141,15 +143,24 @@ def describe_agreement(found: Agreement) -> str:
     )
 
 
-def _show_at_once(connection: Connection, label: Label, home: str | None) -> None:
+def _show_at_once(connection: Connection, label: Label, before: Label, home: str | None) -> None:
     """An analysis of a large store takes too long to wait for, so this one run is placed without one."""
     run_id = label.run_id
     labels.drop_label_findings(connection, [run_id])
-    main = next((found for found in load_findings(connection, [run_id]) if found.main), None)
+    outcome = labels.describe_runs(connection, [run_id])[run_id][0]
+    findings = load_findings(connection, [run_id])
+    main = next((found for found in findings if found.main), None)
+    was_placed_by_label = before.cluster_id or (before.outcome == "fail" and outcome != "fail" and not main)
+    if outcome != "pass" and (home is None or was_placed_by_label):
+        homes = curation.homes_of_symptoms(connection, run_id)
+        shared = (found for found in findings if found.signature in homes)
+        main = max(shared, key=lambda found: (found.position == label.position, found.weight), default=None)
+        home = homes[main.signature] if main else OTHER if outcome == "fail" else None
     own = next(iter(update_label_findings(connection, [run_id])), None)
     main = main if main and keeps_main(label, home, main.position == label.position) else own
-    has_passed = labels.describe_runs(connection, [run_id])[run_id][0] == "pass"
-    cluster_id = None if has_passed else label.cluster_id or home
+    cluster_id = None if outcome == "pass" else label.cluster_id or home
+    if cluster_id == OTHER:  # It may be the first run there.
+        save_titles(connection, [(OTHER, OTHER, OTHER_TITLE, None)])
     curation.place(connection, run_id, cluster_id, main.signature if main else None)
 
 

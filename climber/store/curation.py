@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from climber.domain.finding import OTHER
 from climber.store.database import Connection
 
 
@@ -60,8 +61,24 @@ def placement(connection: Connection, run_id: str) -> tuple[bool, str | None, st
     return next(iter(connection.execute(query, [run_id]).fetchall()), (False, None, None))
 
 
+def homes_of_symptoms(connection: Connection, run_id: str) -> dict[str, str]:
+    """By the signature of the run's findings, the cluster that its agent's other runs are in for that."""
+    query = f"""
+        WITH own AS (
+            SELECT signature, cluster_id AS symptom, agent FROM internal.findings
+            JOIN internal.symptoms USING (signature) JOIN internal.analyzed USING (run_id) WHERE run_id = $1
+        )
+        SELECT own.signature, mode(m.cluster_id ORDER BY m.cluster_id)
+        FROM internal.members m JOIN internal.symptoms s USING (signature)
+        JOIN internal.analyzed a USING (run_id)
+        JOIN own ON symptom = s.cluster_id AND own.agent IS NOT DISTINCT FROM a.agent
+        WHERE run_id != $1 AND m.cluster_id != '{OTHER}' GROUP BY 1
+    """
+    return dict(connection.execute(query, [run_id]).fetchall())
+
+
 def place(connection: Connection, run_id: str, cluster_id: str | None, signature: str | None) -> None:
-    """Puts one run where the next analysis will. With no cluster, it is in none."""
+    """Until the next analysis, this is the run's cluster. With no cluster, it is in none."""
     connection.execute("DELETE FROM internal.members WHERE run_id = ?", [run_id])
     if cluster_id:
         connection.execute("INSERT INTO internal.members VALUES (?, ?, ?)", [run_id, cluster_id, signature])

@@ -47,8 +47,23 @@ def test_a_label_outranks_the_score_through_a_new_reading_and_can_be_taken_back(
     assert (outcome(project, first), placed(project, first)) == ("pass", [])
     label(project, first, **labelling.TAKEN_BACK)
     assert (outcome(project, first), project.sql("FROM labels")) == ("unknown", [])
+    assert placed(project, first) == [(two[0].id, 2)]
     project.analyze()
     assert placed(project, first) == [(two[0].id, 2)]
+
+
+def test_a_run_that_is_failed_joins_a_cluster_at_once(project, two):
+    both, bare = run(SOLD_OUT, LOCKED, outcome="pass"), run(outcome="unknown")
+    theirs = run(SOLD_OUT, outcome="pass", agent="shop")
+    project.analyze([both, bare, theirs], several(9, outcome="pass"))
+    label(project, both, position=3)
+    assert placed(project, both) == [(two[1].id, 3)]
+    for one in (bare, theirs):
+        label(project, one, outcome="fail")
+    assert project.sql("SELECT kind, runs FROM clusters WHERE id = 'other'") == [("other", 2)]
+    for one in (both, bare, theirs):
+        label(project, one, **labelling.TAKEN_BACK)
+        assert placed(project, one) == []
 
 
 def test_notes_that_agree_make_a_cluster_and_a_lone_note_moves_nothing(project, two):
@@ -88,6 +103,7 @@ def test_a_moved_run_stays_and_does_not_lend_its_symptom(project, two):
     assert [found[cluster.id].runs for cluster in two] == [3, 3]
     assert not found[two[1].id].signatures & two[0].signatures
     label(project, project.sold[0], cluster_id=None)
+    assert placed(project, project.sold[0]) == [(two[0].id, 2)]
     assert [cluster.runs for cluster in project.analyze()] == [4, 2]
 
 
