@@ -194,10 +194,14 @@ def _conditions(wanted: RunFilter) -> tuple[str, dict[str, object]]:
         test = _MATCHES
         if quick := quick_pattern(text):
             values["quick"], test = quick, f"if(regexp_matches({{0}}, $quick), {_MATCHES}, false)"
+        in_step = _says(test, "name", "input", "output")
+        if conditions[1:]:  # Finding the rows first spares DuckDB the text of the runs that are filtered out.
+            kept = f"run_id IN (SELECT run_id FROM internal.runs WHERE {' AND '.join(conditions[1:])})"
+            in_step += f" AND rowid IN (SELECT rowid FROM internal.steps WHERE {kept})"
         conditions.append(f"""(
             lower($id) IN ({", ".join(f"lower({name})" for name in (*_IDS, "agent"))})
             OR {_says(test, "input", "output", "feedback")}
-            OR {_has_step(_says(test, "name", "input", "output"))}
+            OR {_has_step(in_step)}
         )""")
     return " AND ".join(conditions), {k: storable(v) if isinstance(v, str) else v for k, v in values.items()}
 
