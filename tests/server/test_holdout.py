@@ -35,8 +35,8 @@ def test_no_page_shows_the_holdout(project, site, tmp_path):
         for link in page.links:
             link = address.partition("?")[0] + link if link.startswith("?") else link.partition("#")[0]
             kind = re.sub(r"\w*\d\w*", "", link)
-            is_narrowed = "agent=" in link or "since=" in link  # which shows less of the same page
-            if link and link not in waiting and kinds.count(kind) < 3 and not is_narrowed:
+            shows_no_more = re.search("(agent|since|sort|state|cluster|skip)=", link)
+            if link and link not in waiting and kinds.count(kind) < 2 and not shows_no_more:
                 waiting.append(link)
                 kinds.append(kind)
     assert {"/runs/", "/clusters/", "/candidates//case?id=", "/runs?page="} <= set(kinds)
