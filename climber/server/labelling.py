@@ -35,7 +35,7 @@ def overview(visit: Visit) -> Response:
 def next_run(visit: Visit) -> Response:
     skipped = visit.query.get("skip", "").split()[-_SKIPPED:]
     with visit.store.read() as connection:
-        _, queued = queue_runs(connection, 1, visit.scope, skipped)
+        _, queued = queue_runs(connection, 1, visit.scope, skipped, visit.query.get("first", ""))
     if not queued:
         return visit.go_to("/labels")
     [run] = queued
@@ -67,8 +67,9 @@ def label(visit: Visit) -> Response:
     if form.get("then") == "case":
         return visit.go_to(f"/runs/{quote(done.run_id)}/case")
     state: dict[str, object] = {name: form.get(name) for name in ("queue", "alike", "skip", "page")}
-    if form.get("queue") and form.get("outcome") in ("pass", "fail"):
-        return visit.go_to(_address("/labels/next", {"skip": form.get("skip"), "last": done.run_id}))
+    if form.get("queue") and (outcome := form.get("outcome")):
+        turn = "first" if outcome == "none" else "last"  # An undone label's run is served again.
+        return visit.go_to(_address("/labels/next", {"skip": form.get("skip"), turn: done.run_id}))
     place = f"#step-{labelling.parse_step(form['mark'])}" if "mark" in form else ""
     return visit.go_to(_address(f"/runs/{quote(done.run_id)}", state) + place)
 

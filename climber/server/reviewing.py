@@ -9,17 +9,18 @@ from starlette.responses import Response
 from climber.domain.candidate import Candidate
 from climber.errors import SetupError
 from climber.review import packets
-from climber.review.queue import Readiness, attention, readiness
+from climber.review.queue import AttentionItem, Readiness, attention, readiness
 from climber.review.state import ReviewState, open_review
 from climber.server.packet_page import packet_context
 from climber.server.revision_job import load_job
 from climber.server.site import Visit
 from climber.server.transcripts import compare
 from climber.store import pages
+from climber.store.agent_names import names_by_cluster
 from climber.store.journal import is_busy
 from climber.store.nights import load_candidates, load_decisions, load_nights
 from climber.store.run_search import RunFilter, count_runs
-from climber.store.scope import ALL_RUNS
+from climber.store.scope import ALL_RUNS, Scope
 from climber.util.text import one_line
 
 _OF_CANDIDATES = ("review", "stale", "not_evaluated")
@@ -36,13 +37,14 @@ def queue(visit: Visit) -> Response:
             review = stack.enter_context(open_review(visit.config))
         except SetupError as error:
             return visit.page("queue.html", counts=counts, review=None, items=[], job=None, why=str(error))
-        items = attention(review)
+        everything = attention(review)
+        items = _of_agent(visit, everything)
         ready = Readiness("must_wait", "A night is running.") if is_busy(review.store) else readiness(review)
         waiting = [review.candidates[item.id] for item in items if item.kind in _OF_CANDIDATES]
         cards = {candidate.id: packets.outline(review, candidate) for candidate in waiting[:_CARDS]}
-    job = load_job(visit.config)
+    given = {"job": load_job(visit.config), "elsewhere": len(everything) - len(items)}
     return visit.page(
-        "queue.html", counts=counts, review=review, items=items, ready=ready, cards=cards, job=job
+        "queue.html", counts=counts, review=review, items=items, ready=ready, cards=cards, **given
     )
 
 
@@ -120,6 +122,16 @@ def find_candidate(review: ReviewState, visit: Visit) -> Candidate:
         return review.find(visit.path["id"])
     except SetupError as error:
         raise HTTPException(404, str(error)) from error
+
+
+def _of_agent(visit: Visit, items: list[AttentionItem]) -> list[AttentionItem]:
+    """A cluster is of its runs' agent, and all else is of those that nights work on. No period applies."""
+    if (agent := visit.scope.agent) is None or not items:
+        return items
+    with visit.store.read() as connection:
+        improved, own = pages.improved_agents(connection), names_by_cluster(connection, Scope(agent))
+    is_improved = not improved or agent in improved
+    return [item for item in items if (item.id in own if item.kind == "cluster_back" else is_improved)]
 
 
 def _for_other_agents(visit: Visit, section: str) -> Response | None:

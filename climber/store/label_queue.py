@@ -62,9 +62,16 @@ class QueuedRun(NamedTuple):
 
 
 def queue_runs(
-    connection: Connection, limit: int, scope: Scope = ALL_RUNS, skipped: Collection[str] = ()
+    connection: Connection,
+    limit: int,
+    scope: Scope = ALL_RUNS,
+    skipped: Collection[str] = (),
+    first: str = "",
 ) -> tuple[int, list[QueuedRun]]:
-    """How many runs wait, and the first of them. Runs about which there is no doubt come last."""
+    """How many runs wait, and the first of them. Runs about which there is no doubt come last.
+
+    The run with the id `first`, if it waits, goes ahead of its turn.
+    """
     query = f"""
         WITH waiting AS (
             SELECT *, row_number() OVER (PARTITION BY queue_group, case_key ORDER BY md5(run_id)) AS of_case
@@ -80,9 +87,9 @@ def queue_runs(
             ) USING (queue_group)
         )
         SELECT run_id, reason, size, count(*) OVER () FROM turns WHERE run_id NOT {AMONG}
-        ORDER BY reason = 'scored', sqrt(size) / turn DESC, md5(run_id) LIMIT ?
+        ORDER BY run_id != ?, reason = 'scored', sqrt(size) / turn DESC, md5(run_id) LIMIT ?
     """
-    rows = connection.execute(query, [*scope, listed(skipped), limit]).fetchall()
+    rows = connection.execute(query, [*scope, listed(skipped), first, limit]).fetchall()
     return rows[0][-1] if rows else 0, [QueuedRun(*row[:-1]) for row in rows]
 
 

@@ -70,7 +70,7 @@ def test_from_traces_to_the_failing_step(tmp_path, site):
         tmp_path, [trace(n, "Error: the database is locked" if n >= 90 else "Found.") for n in range(120)]
     )
     unread = site.get("/clusters")
-    assert "120 new runs to analyze" in unread.text
+    assert "120 new or changed runs to analyze" in unread.text
     assert site.submit(unread, "analyze").status == 303
 
     clusters = site.get("/clusters")

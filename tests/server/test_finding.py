@@ -54,6 +54,11 @@ def test_a_search_shows_why_and_leads_to_the_step(site):
     assert "not <mark>enough Seats</mark>" in site.get("/runs/new0?q=ENOUGH+seats").html
 
 
+def test_a_search_keeps_to_the_filters(site):
+    for filters, found in (("agent=desk", 5), ("since=7d&tool=book&error=seats", 3), ("outcome=pass", 0)):
+        assert f" {found} runs with “enough seats”" in site.get(f"/runs?q=enough+seats&{filters}").text
+
+
 def test_no_filter_or_count_tells_of_the_holdout(site):
     listing = site.get("/runs")
     assert "unseen" not in listing.html and "secret" not in listing.html
@@ -103,3 +108,6 @@ def test_nights_are_not_shown_as_another_agents(project):
             other = site.get(f"{address}?agent=billing")
             assert "No night has worked on billing" in other.text and project.winner["id"] not in other.text
             assert project.winner["id"] in site.get(other.links[-1]).text
+        queue = site.get("/?agent=billing")
+        assert "Other agents have 1 item waiting" in queue.text and project.page not in queue.html
+        assert project.page in site.get("/?" + other.links[-1].partition("?")[2]).html

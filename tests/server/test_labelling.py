@@ -59,7 +59,8 @@ def test_the_queue_moves_on_skips_and_undoes(project, site):
     assert "You passed the last run" in second.text and len(second.forms) == 2
     third = follow(site, site.get(next(link for link in second.links if "skip=" in link)))
     assert not third.forms.keys() & second.forms.keys()
-    assert list(follow(site, site.post(action, **second.forms[action])).forms) == [action]
+    undone = follow(site, site.post(action, **second.forms[action]))
+    assert list(undone.forms) == [action] and "2 other unlabelled runs are like it" in undone.text
     assert said(project) == []
     assert "No run waits" in follow(site, site.get("/labels/next?agent=another")).text
 
