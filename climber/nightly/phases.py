@@ -13,7 +13,7 @@ from climber.evaluation.search.sampling import check_determinism, sample_first, 
 from climber.evaluation.search.shrinking import review, shrink
 from climber.evaluation.search.targeting import choose_clusters, classify, confirm
 from climber.evaluation.search.trimming import trim, trim_last
-from climber.evaluation.search.trying import try_clusters, try_edits
+from climber.evaluation.search.trying import try_again, try_clusters, try_edits
 from climber.evaluation.search.tuning import tune
 from climber.nightly.context import NightContext
 from climber.nightly.gating import enter_branch, enter_undecided, enter_winner, forecast, run_check, run_gate
@@ -74,7 +74,8 @@ def improve(night: NightContext) -> NightEnding | None:
         while clusters := _next_clusters(night, visited):
             visited |= {cluster.id for cluster in clusters}
             _visit(night, clusters)
-        if not sample_more(search) and before == (search.state.stack, len(search.state.edits)):
+        is_idle = not sample_more(search) and before == (search.state.stack, len(search.state.edits))
+        if is_idle and not try_again(search):
             break
     search.runner.collect(last=True)
     return (night.proposer and night.proposer.finish()) or search.limit_reached

@@ -122,6 +122,22 @@ def test_an_edit_that_halves_a_fault_is_kept_where_none_cures_it():
     assert sum(World(seed, {"fault 0": ["half"]}, 0.05).night() == ["half"] for seed in range(6)) >= 5
 
 
+def test_spare_rollouts_give_a_halving_edit_that_relapsed_at_first_another_look():
+    class Unlucky(World):
+        relapses = 2
+
+        def _is_mended(self, titles):
+            if "half" in titles and self.relapses:
+                self.relapses -= 1
+                return False
+            return super()._is_mended(titles)
+
+        def is_worth_trying(self, cluster, cases):
+            return not self.attempts[cluster.id]
+
+    assert sum(Unlucky(seed, {"fault 0": ["half"]}, 0.05, 900).night() == ["half"] for seed in range(6)) >= 3
+
+
 def test_an_edit_that_does_not_pay_for_its_length_makes_way_for_a_shorter_one():
     world = World(0, {"fault 0": ["long", "cure"]}, 0.05)
     assert world.night() == ["cure"]

@@ -58,14 +58,16 @@ def weigh(search: Search, cluster: Cluster, pool: Sequence[str]) -> Screening:
     return Screening(symptom, EditEffects(pool, counts, prior, search.can_add, least))
 
 
-def screen(search: Search, cluster: Cluster, aim: Aim, step: int) -> Experiment[Screening]:
+def screen(
+    search: Search, cluster: Cluster, aim: Aim, step: int, *, is_patient: bool
+) -> Experiment[Screening]:
     """Runs trials, `step` rollouts at a time, until a smallest set of edits is known or none is likely."""
     state, spent, unscored = search.state, 0, 0
     pool = pool_of(search, symptom_of(state, cluster))
     found = weigh(search, cluster, pool)
     # An edit that only helps takes more runs to see. With no noise, each case is a question of its own.
     most = policy.MAX_SCREEN_ROLLOUTS * (1 if aim == "cure" else 2)
-    least = policy.UNLIKELY / (1 if aim == "cure" else 2 if state.results.noisy else 10)
+    least = policy.UNLIKELY / (1 if aim == "cure" else 10 if is_patient or not state.results.noisy else 2)
     is_over = not pool
     while not is_over and _is_open(found.effects, aim, least):
         trial, chosen = search.trials.ask_screen(state.stack, found.effects, aim)

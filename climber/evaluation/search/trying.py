@@ -46,10 +46,23 @@ def try_edits(search: Search, edits: Sequence[Candidate]) -> list[Cluster]:
     return uncured
 
 
-def try_clusters(search: Search, clusters: Sequence[Cluster], aim: Aim) -> list[Cluster]:
+def try_again(search: Search) -> bool:
+    """Gives rollouts that nothing else wants to edits that a few relapses ended, since one that only helps
+    often has those. Says whether any is kept."""
+    state = search.state
+    unmended = [c for c in state.clusters.values() if c not in state.mended() and state.lasting(c)]
+    if not (state.results.noisy and search.can_try_more):
+        return False
+    return len(try_clusters(search, unmended, "help", is_patient=True)) < len(unmended)
+
+
+def try_clusters(
+    search: Search, clusters: Sequence[Cluster], aim: Aim, *, is_patient: bool = False
+) -> list[Cluster]:
     """Screens each cluster's edits, new and earlier ones together. Returns those where none is kept."""
     step = min(policy.MAX_SCREEN_ROLLOUTS // 2, max(1, search.dispatcher.width // max(1, len(clusters))))
-    screened = search.dispatcher.drive([screen(search, cluster, aim, step) for cluster in clusters])
+    screens = [screen(search, cluster, aim, step, is_patient=is_patient) for cluster in clusters]
+    screened = search.dispatcher.drive(screens)
     # The better edits go first, so that they are the ones kept where two conflict.
     screened.sort(key=lambda found: -expected_gain(search, found, found.best))
     return [found.symptom.cluster for found in screened if not _conclude(search, found)]
