@@ -38,8 +38,7 @@ class _ReplyReader:
 
 
 class BacktestJobRunner(RolloutJobRunner):
-    """With `most_calls` it only screens, for a search by rollouts. It then stops when the night has spent
-    that many, and leaves open the edits that it cannot test."""
+    """Where it `only_screens`, for a search by rollouts, it leaves open the edits that it cannot test."""
 
     def __init__(
         self,
@@ -49,9 +48,9 @@ class BacktestJobRunner(RolloutJobRunner):
         night: Night,
         cases: list[Case],
         progress: Progress,
-        most_calls: int | None = None,
+        only_screens: bool = False,
     ) -> None:
-        self._replies, self._executor, self._most_calls = _ReplyReader(), pool.executor, most_calls
+        self._replies, self._executor, self._only_screens = _ReplyReader(), pool.executor, only_screens
         super().__init__(pool, versions, candidates, night, cases, (), self._replies, progress)
         self._untestable: dict[str, str | None] = {}  # by edit
         self._left_open: set[str] = set()
@@ -59,9 +58,7 @@ class BacktestJobRunner(RolloutJobRunner):
 
     @property
     def allowance(self) -> int:
-        if self._most_calls is None:
-            return super().allowance
-        return min(self._most_calls, self._pool.budget.affordable())
+        return self._pool.budget.affordable() if self._only_screens else super().allowance
 
     def obstacle(self, version: EditSet) -> str | None:
         """Each new edit has to change a request by itself, whatever the stack beneath it changes."""
@@ -69,7 +66,7 @@ class BacktestJobRunner(RolloutJobRunner):
             return super().obstacle(version)
         new = sorted(version - self.state.stack)
         for edit in (edit for edit in new if edit not in self._untestable):
-            if self._most_calls is not None and self.state.edits[edit].cluster_id not in self.state.clusters:
+            if self._only_screens and self.state.edits[edit].cluster_id not in self.state.clusters:
                 self._untestable[edit] = f"{UNTESTABLE} by backtest: no recorded step shows its cluster"
                 continue
             without = self._versions.built(self._versions.workable(version - {edit})).snapshot
@@ -79,7 +76,7 @@ class BacktestJobRunner(RolloutJobRunner):
     def move(self, edit: Candidate, state: CandidateState, reason: str) -> None:
         if reason.startswith(UNTESTABLE):
             self.note(f"  {edit.id} is {reason}.")
-            if self._most_calls is not None:
+            if self._only_screens:
                 self._left_open.add(edit.id)
                 return
         super().move(edit, state, reason)

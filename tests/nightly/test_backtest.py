@@ -284,7 +284,8 @@ for line in sys.stdin:
     assert (done.json["winner"]["verdict"], done.json["winner"]["method"]) == ("confirmed", "rollouts")
     used = {(row["method"], row["purpose"]) for row in project.sql("SELECT method, purpose FROM rollouts")}
     assert {("backtest", "screen"), ("rollouts", "gate")} <= used and ("backtest", "gate") not in used
-    assert 0 < len(done.requests) < done.json["rollouts"] <= 400
+    [real] = project.sql("SELECT count(*) AS n FROM rollouts WHERE method = 'rollouts'")
+    assert real["n"] + len(done.requests) / 3 <= done.json["rollouts"] <= 400
 
 
 def test_a_model_analyst_tries_its_drafts_by_backtest_and_rewrites_the_stack(tmp_path):

@@ -57,6 +57,11 @@ class Budget:
         """Whether nearly every rollout is. A mean would count the starts of a quick agent."""
         return self._slow > 3 * (self._ended - self._slow)
 
+    def charge(self) -> bool:
+        """Spends one, and says whether that was one of the night's own, which must be recorded."""
+        self.spent += 1
+        return True
+
     def count(self, rollout: Rollout) -> None:
         tokens_in, tokens_out, usd = usage(rollout)
         usd = usd or 0.0
@@ -135,3 +140,40 @@ class Budget:
     def _hold_models(self) -> None:
         if self.caps_dollars:
             self._models.lower_cap(self._usd - self._agent_usd, "what max_usd leaves for model calls")
+
+
+class ScreeningBudget(Budget):
+    """Counts the calls of a backtest that only screens. So many of them cost the night one rollout, and its
+    dollars and time are the night's."""
+
+    def __init__(self, night: Budget, rollouts: int, calls_a_rollout: int) -> None:
+        self._of_night, self._rate = night, calls_a_rollout
+        self.spent, self.calls, self.kept_back = 0, rollouts * calls_a_rollout, lambda: 0
+
+    @property
+    def seconds(self) -> float:
+        return self._of_night.seconds
+
+    @property
+    def caps_dollars(self) -> bool:
+        return self._of_night.caps_dollars
+
+    @property
+    def is_slow(self) -> bool:
+        return self._of_night.is_slow
+
+    def charge(self) -> bool:
+        self.spent += 1
+        return (self.spent - 1) % self._rate == 0 and self._of_night.charge()
+
+    def count(self, rollout: Rollout) -> None:
+        self._of_night.count(rollout)
+
+    def allows(self, running: int) -> bool:
+        return self._of_night.allows(running)
+
+    def affordable(self) -> int:
+        return self.calls
+
+    def limit(self) -> NightEnding:
+        return self._of_night.limit()

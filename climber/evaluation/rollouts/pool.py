@@ -221,8 +221,9 @@ class RolloutPool:
 
     def _charge(self) -> None:
         with self._lock:
-            self.budget.spent += 1
-        self._journal.add(Charge(uuid.uuid4().hex, self._night.number))
+            is_recorded = self.budget.charge()
+        if is_recorded:
+            self._journal.add(Charge(uuid.uuid4().hex, self._night.number))
 
     def _execute(self, request: RolloutRequest) -> Rollout:
         def keep_ungraded(done: Execution) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
 import msgspec
 
@@ -30,6 +31,7 @@ from climber.evaluation.executors.backtest import BacktestExecutor
 from climber.evaluation.gate import plan
 from climber.evaluation.preflight import FEWEST_CASES
 from climber.evaluation.rollouts.backtest import BacktestCache, BacktestPool
+from climber.evaluation.rollouts.budget import ScreeningBudget
 from climber.evaluation.rollouts.cache import RolloutCache, RolloutRequest
 from climber.evaluation.rollouts.outages import OutageMonitor
 from climber.evaluation.rollouts.pool import RolloutPool
@@ -62,12 +64,16 @@ _SCREENING_SHARE = 0.85
 class BacktestNight(NightContext):
     _executor: BacktestExecutor
     pool: BacktestPool
-    most_calls: int | None = None  # set where it only screens edits, for a night of rollouts
+
+    @property
+    def only_screens(self) -> bool:
+        """For a night of rollouts."""
+        return self.main is not self
 
     def prepare(self) -> None:
         """Reads the recorded runs. Raises SetupError if too few can be asked again."""
         settings, config, record = self.settings, self.harness.config, self.record
-        is_judging = bool(settings.analysis.judge) and record.kind == "nightly" and self.most_calls is None
+        is_judging = bool(settings.analysis.judge) and record.kind == "nightly" and not self.only_screens
         self._stored = self.analyze(with_judge=is_judging and not record.winner)
         with self.journal.store.read() as connection:
             dev_ids = newest_runs(connection, settings.analysis.agent, MOST_DEV_RUNS, sealed=False)
@@ -81,13 +87,18 @@ class BacktestNight(NightContext):
         self._executor.load(library, self._rebuilder, asking_judge(config, self.models))
         with self.journal.store.read() as connection:
             self._clusters = with_own_signatures(connection, self._stored, library)
+        if self.only_screens:
+            rollouts = int(_SCREENING_SHARE * self.main.search.dispatcher.left)
+            calls = round(fmean([len(recording.turns) for recording in library.dev] or [1]))
+            self.budget = ScreeningBudget(self.main.budget, rollouts, max(1, calls))
+            record.budget = self.budget.calls
         self.known_clusters = {cluster.id: cluster for cluster in self._clusters}
         steps = selection.search_cases(library.dev, library.habits) if record.searches else []
         self.cases = [*steps, *self._run_cases(None, "holdout")]
         # The guards keep the text of both holdouts out of edits.
         held_out = [case for case in self.project.cases if case.split == "holdout"]
         self.project = replace(self.project, cases=[*self.cases, *held_out])
-        if self.most_calls is None and (
+        if not self.only_screens and (
             remark := check_enough_runs(settings, library, self._rebuilder, record.kind != "check")
         ):
             self.progress.note(remark)
@@ -95,9 +106,7 @@ class BacktestNight(NightContext):
     def calibrate(self) -> None:
         """The seeds are fixed, so a night that resumes does not pay for this again."""
         base, seed = self.versions.built(BASE), self.record.seed_for("free arguments")
-        ceiling = int(_CALIBRATION_SHARE * self.record.budget) + (
-            0 if self.main is self else self.budget.spent
-        )
+        ceiling = int(_CALIBRATION_SHARE * self.record.budget)
 
         def ask(cases: list[Case]) -> list[list[Step]]:
             self.pool.outages.add_cases(cases)
@@ -140,7 +149,13 @@ class BacktestNight(NightContext):
     @cached_property
     def runner(self) -> BacktestJobRunner:
         runner = BacktestJobRunner(
-            self.pool, self.versions, self.candidates, self.record, self.cases, self.progress, self.most_calls
+            self.pool,
+            self.versions,
+            self.candidates,
+            self.record,
+            self.cases,
+            self.progress,
+            self.only_screens,
         )
         runner.load()
         return runner
@@ -308,6 +323,5 @@ def screening_night(night: NightContext) -> BacktestNight:
     keys = {"method": executor.method, "agent": executor.agent_key(), "grader": executor.grader_key()}
     record = msgspec.structs.replace(night.record, **keys)
     screening = BacktestNight(night.project, options, record, [], executor, night.models, night.budget)
-    screening.most_calls = night.budget.spent + int(_SCREENING_SHARE * night.search.dispatcher.left)
     screening.main = night
     return screening
