@@ -43,6 +43,8 @@ def review(search: Search) -> None:
         if not 0 < len(kept) <= policy.MAX_POOL:
             continue
         found, edits = weigh(search, cluster, kept), frozenset(kept)
+        if not any(found.symptom.counts(edits)):  # They were screened on runs that this search lacks.
+            continue
         before, gain = sum(map(state.gain, kept)), expected_gain(search, found, edits)
         is_disproved = found.effects.chance(edits, "help") < 0.5 and not state.results.deterministic
         for edit in kept:
