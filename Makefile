@@ -41,9 +41,9 @@ bench: $(READY)
 	$(BIN)/python benchmarks/climb.py null --worlds 10 --nights 20 --budgets 200
 	$(BIN)/python benchmarks/backtest.py gain
 	$(BIN)/python benchmarks/backtest.py gain --no-detectors
-	$(BIN)/python benchmarks/backtest.py forced --worlds 200 --traces 150 --budget 300
-	$(BIN)/python benchmarks/backtest.py edits --worlds 10 --traces 600 --budget 1000
-	$(BIN)/python benchmarks/backtest.py screen --worlds 10 --budget 1000
+	$(BIN)/python benchmarks/backtest.py forced --worlds 200 --traces 150 --budget 200
+	$(BIN)/python benchmarks/backtest.py edits --worlds 10 --traces 300 --budget 400
+	$(BIN)/python benchmarks/backtest.py screen --worlds 10 --traces 450 --budget 280
 	$(BIN)/python benchmarks/rules.py worlds
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/suite.py gain --worlds $(WORLDS)
