@@ -56,7 +56,10 @@ class Study:
             removed = (
                 line[1:] for edit in self.brief.history for line in edit.diff.split("\n") if line[:1] == "-"
             )
-            return phrase(lesson.replaces) not in map(phrase, removed)
+            # Whether an edit that it has just kept is spare is for the search to find out.
+            kept = (_added_words(edit.diff) for edit in self.brief.history if edit.state == "stacked")
+            line = phrase(lesson.replaces)
+            return line not in map(phrase, removed) and not any(line in added for added in kept)
         if lesson.about is None:
             return self.is_unsaid(lesson.gist or lesson.text)
         # Another tool may need the same sentence.

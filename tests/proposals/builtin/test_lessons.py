@@ -323,6 +323,13 @@ def test_a_suspect_line_is_removed_only_where_cases_can_test_that(tmp_path, name
     assert (tmp_path / name).read_text() == write("\n".join(LINES[:gone] + LINES[gone + 1 :]) + "\n")
 
 
+def test_a_line_that_a_kept_edit_added_is_no_suspect(tmp_path):
+    (tmp_path / "prompt.md").write_text("\n".join(LINES) + "\n")
+    kept = Attempt("e1", "c2", "Offer", f"+{LINES[2]}", "stacked", None)
+    failures = [run("Hi", call("offer_voucher"), origin="rollout")]
+    assert propose(tmp_path, failures, "extra_call", "offer_voucher", history=[kept]).fault
+
+
 @pytest.mark.parametrize("expected", ["billing", {"category": "billing"}])
 def test_a_label_that_is_described_is_taught_like_a_tool(tmp_path, expected):
     (tmp_path / "prompt.md").write_text("Classify.\n- Billing: money\n- Bugs: faults\n")
