@@ -23,7 +23,7 @@ def without_hunks(
     """Each is a branch with one commit, and is made only when it is asked for."""
     repository, parent = harness.repository, f"{edit.commit}^"
     changes = repository.changes(parent, str(edit.commit))
-    hunks = [(size, change, file) for change in changes for size, file in _less_each_hunk(change)]
+    hunks = [(size, change, file) for change in changes for size, file in less_each_hunk(change)]
     tried = {other.fingerprint for other in candidates.edits()}
     for size, change, file in sorted(hunks, key=lambda hunk: -hunk[0])[:_MOST_HUNKS] if hunks[1:] else []:
         fewer = [replace(each, after=file) if each is change else each for each in changes]
@@ -52,14 +52,18 @@ def _save(
     return edit
 
 
-def _less_each_hunk(change: Change) -> Iterator[tuple[int, File | None]]:
-    """The characters that each run of changed lines adds, and the file without that run."""
+def less_each_hunk(change: Change, *, by_line: bool = False) -> Iterator[tuple[int, File | None]]:
+    """The characters that each run of changed lines adds, and the file without that run. With `by_line`,
+    lines that were replaced one for one are each a run."""
     before, after = (file and decode(file.data) for file in (change.before, change.after))
     if not (before and after and change.after):
         yield len(change.after.data) if change.after else 0, change.before
         return
     old, new = before.text.splitlines(keepends=True), after.text.splitlines(keepends=True)
     for tag, old_start, old_end, start, end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if tag != "equal":
-            text = "".join([*new[:start], *old[old_start:old_end], *new[end:]])
+        runs = [(old[old_start:old_end], start, end)]
+        if by_line and old_end - old_start == end - start:
+            runs = [([line], at, at + 1) for at, line in enumerate(old[old_start:old_end], start)]
+        for lines, first, last in runs if tag != "equal" else ():
+            text = "".join([*new[:first], *lines, *new[last:]])
             yield len(after.text) - len(text), File(after.encode(text), change.after.mode)

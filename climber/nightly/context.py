@@ -154,6 +154,10 @@ class NightContext:
     def next_look(self) -> int:
         return plan.next_look(self.earlier, self.candidates.by_id)
 
+    def same_look(self, earlier: Evidence) -> int:
+        """For a gate that adds to a diff's earlier evidence."""
+        return earlier.look
+
     def with_caveats(self, evidence: Evidence, commit: str) -> Evidence:
         return evidence
 

@@ -177,7 +177,8 @@ def enter(night: NightContext, candidate: Candidate) -> None:
     had = {case_id: case.pairs for case_id, case in earlier.scores.items()} if earlier else {}
     record.gate_cases, record.gate_repeats = night.plan_gate(candidate, rollouts, had)
     record.winner, record.pools = candidate.id, earlier is not None
-    record.look = (earlier.look if earlier else night.next_look()) if record.gate_cases else None
+    look = night.same_look(earlier) if earlier else night.next_look()
+    record.look = look if record.gate_cases else None
     if candidate.evidence and not earlier:
         night.progress.note(
             f"The evidence for {candidate.id} starts afresh, since its earlier looks cannot be added to. "

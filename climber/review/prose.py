@@ -155,11 +155,11 @@ def tally(candidate: Candidate) -> str | None:
         return None
     if _is_explained(evidence):
         return "Unconfirmed. The gain may come from a cache of the model's replies, and not from the change."
-    return (
-        f"Unconfirmed. It fixed {len(evidence.fixed)} and broke {len(evidence.broken)} holdout cases, and "
-        f"in the search it fixed {len(candidate.dev_fixed)} and broke {len(candidate.dev_broken)} dev "
-        "cases. That may be chance."
-    )
+    said = f"It fixed {len(evidence.fixed)} and broke {len(evidence.broken)} holdout cases"
+    if candidate.dev_fixed or candidate.dev_broken:  # Someone's own branch has been in no search.
+        fixed, broken = len(candidate.dev_fixed), len(candidate.dev_broken)
+        said += f", and in the search it fixed {fixed} and broke {broken} dev cases"
+    return f"Unconfirmed. {said}. That may be chance."
 
 
 def verdict(candidate: Candidate) -> list[str]:
@@ -330,7 +330,7 @@ def warnings(evidence: Evidence) -> list[str]:
     if unread := evidence.unread:
         files = ", ".join(one_line(path, 60) for path in unread[:3]) + (" and more" if unread[3:] else "")
         said.append(
-            f"What changed in {files} reaches no recorded request, so that part is untestable by backtest. "
+            f"A change in {files} reaches no recorded request, so that part is untestable by backtest. "
             "That is no sign that it is harmless."
             if evidence.method == "backtest"
             else f"The agent never opened what changed ({files}) in its copy, so the change was not tested. "

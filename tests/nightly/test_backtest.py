@@ -144,6 +144,35 @@ def test_a_change_that_reaches_no_request_is_untestable(desk):
     assert "tools.py reaches no recorded request, so that part is untestable" in both
 
 
+def test_a_change_to_code_is_named_though_the_prompt_in_the_same_file_is_tested(tmp_path):
+    source = "PROMPT = {!r}\nLIMIT = {}\n".format
+    project = parcel_desk(tmp_path / "agent", range(100, 130), harness={"editable": ["tools.py"]})
+    project.commit({"tools.py": source(PROMPT, 1)})
+    project.branch("text", {"tools.py": source(PROMPT + PREFIX, 1) + "\n"})
+    project.branch("both", {"tools.py": source(PROMPT + PREFIX, 1000)})
+    text, both = (
+        ask(project, "evaluate", name, "--check", "--budget", 20, "--json").json["check"]["warnings"]
+        for name in ("text", "both")
+    )
+    assert text == [] and "A change in tools.py reaches no recorded request" in both[0]
+
+
+def test_a_second_gate_adds_fresh_pairs_and_counts_the_looks_at_the_runs_that_it_reaches(tmp_path):
+    project = parcel_desk(tmp_path / "agent", range(100, 160))
+    project.branch("kind", {"prompt.md": PROMPT + "Be kind.\n"})
+    project.branch("prefix", {"prompt.md": PROMPT + PREFIX})
+    ask(project, "evaluate", "kind", "--budget", 30)
+    gates = [ask(project, "evaluate", "prefix", "--budget", calls, "--json") for calls in (30, 150)]
+    first, second = (gate.json["winner"] for gate in gates)
+    assert first["id"] == second["id"] and (first["look"], second["look"]) == (1, 2)
+    numbers = sealed_numbers(project)
+    assert {number_in(body["messages"]) for gate in gates for body in gate.requests} == numbers
+    shown = cli(project, "review", second["id"], "--json").json["evidence"]
+    assert len(shown["nights"]) == 2 and shown["cases"] == len(numbers)
+    mended = [number for number in numbers if number % 3 == 0]
+    assert second["gain"] == pytest.approx(len(mended) / len(numbers)) and not shown["broken"]
+
+
 def test_an_analysts_edit_to_a_tools_code_is_refused_as_untestable(tmp_path):
     project = parcel_desk(tmp_path / "agent", range(100, 160), night={"attempts": 1})
     project.commit({"analyst.py": "open('tools.py', 'a').write('LIMIT = 1')"})

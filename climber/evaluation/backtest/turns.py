@@ -13,15 +13,23 @@ from climber.util.text import Json, fold
 
 TEXT = "(text)"  # the action of a turn with no call
 
+_PERSON = (
+    r"(?:manager|supervisor|operator|representative|colleague|specialist|staff|(?:live|human)[ _]?agent)"
+)
 _HAND_OVER = re.compile(
-    r"escalat|hand_?(?:off|over)|human|give_?up|(?:^|[\W_])transfer(?:$|_?to|_?(?:call|chat|ticket|conv))",
+    r"escalat|hand_?(?:off|over)|human|give_?up|live_?agent|"
+    r"(?:^|[\W_])transfer(?:$|_?to|_?(?:call|chat|ticket|conv))|"
+    rf"(?:^|[\W_])(?:call|ask|contact|request|forward|route|connect|refer|pass)_?(?:to_?)?{_PERSON}$",
     re.I,
 )
+_HELP = r"(?:help|assist|do|process|complete|handle|proceed|answer)\b"
 _GIVING_UP = re.compile(
-    r"\bI(?: can.?t| cannot| won.t|(?:.m| am) (?:unable|not able))(?: to)? "
-    r"(?:help|assist|do|process|complete|handle|proceed|answer)\b|"
+    r"\b(?:I|we)(?: can.?t| cannot| won.t| will not|(?:.m| am|.re| are) (?:unable|not able))(?: be able)?"
+    rf"(?: to)? {_HELP}|(?:\bnot|n.t) something (?:that )?(?:I|we) can {_HELP}|"
     r"\b(?:transfer|connect|hand|escalat)\w* (?:you|this|it)\b|"
-    r"\b(?:contact|reach out to|call) (?:our |the |a )?(?:customer )?(?:support|service|human)",
+    rf"\b(?:pass|forward|refer|put)\w* (?:you|this|it) (?:on |over |through )?to (?:\w+ ){{0,3}}{_PERSON}|"
+    r"\b(?:contact|reach out to|call) (?:our |the |a )?(?:customer )?(?:support|service|human)|"
+    rf"\bplease (?:speak|talk) (?:to|with) (?:\w+ ){{0,3}}(?:{_PERSON}|agent|human|support)",
     re.I,
 )
 _SENTENCE = re.compile(r"\S+\s+\S+\s+\S|\s\S+[.!?]\s*$")

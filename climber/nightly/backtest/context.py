@@ -45,6 +45,7 @@ from climber.nightly.backtest.checks import (
     load_checks,
     with_own_signatures,
 )
+from climber.nightly.backtest.untested import untested_files
 from climber.nightly.context import NightContext
 from climber.repo import Snapshot
 from climber.store.runs import load_runs
@@ -257,6 +258,13 @@ class BacktestNight(NightContext):
     def next_look(self) -> int:
         return self._look(set(self.record.gate_cases))
 
+    def same_look(self, earlier: Evidence) -> int:
+        """A diff that began on fresh runs may now go on to those that the gates before it have met."""
+        runs = {*earlier.scores, *self.record.gate_cases}
+        before = (night for night in self._gates if night.started_at < earlier.nights[0])
+        shared = (night for night in before if not runs.isdisjoint(night.gate_cases))
+        return max(earlier.look, plan.next_look(shared, self.candidates.by_id))
+
     @property
     def duplicates(self) -> NearDuplicates:
         """The comparison's cases, which depend on what its candidate aims at."""
@@ -266,13 +274,7 @@ class BacktestNight(NightContext):
         return NearDuplicates([], cases, frozenset())
 
     def with_caveats(self, evidence: Evidence, commit: str) -> Evidence:
-        """Names the changed files that reach no request."""
-        harness, unread = self.harness, []
-        changed = harness.differing(Snapshot(commit))
-        for path in changed if changed[1:] else ():
-            without = Snapshot(commit, {path: harness.read(harness.base, path)})
-            unread += [path] if self._executor.untestable(Snapshot(commit), without) else []
-        return msgspec.structs.replace(evidence, unread=unread)
+        return msgspec.structs.replace(evidence, unread=untested_files(self.harness, self._executor, commit))
 
     def _run_cases(self, candidate: Candidate | None, split: Split) -> list[Case]:
         edits = [self.candidates[key] for key in candidate.edits] if candidate else []

@@ -70,6 +70,11 @@ def replay(run, position, *replies, rules=()):
         (1, [PAY], True),  # It does without the read.
         (5, ["All sorted, have a good day."], True),
         (5, ["I cannot help with that."], False),
+        (5, ["We will not be able to assist you today."], False),
+        (5, ["I'm afraid that isn't something I can do."], False),
+        (5, ["Let me pass you on to one of my colleagues."], False),
+        (5, ["Please speak to one of our agents."], False),
+        (5, ["I have put it on your card, and we can help with anything else."], True),
     ],
 )
 def test_a_step_that_went_well_needs_the_same_action(position, replies, passes):
@@ -190,3 +195,14 @@ def test_a_mistake_that_spans_tools_is_mended_by_the_expected_call_to_its_own_to
     run = run_of(("ship", {"on": "July 4"}), outcome="fail", expected=expected)
     assert replay(run, 1, ("ship", {"on": "2031-07-04"}))
     assert not replay(run, 1, ("ship", {"on": "2030-07-04"}))
+
+
+@pytest.mark.parametrize(
+    ("tool", "hands_over"),
+    [
+        *((name, True) for name in ("call_manager", "routeToSupervisor", "desk.request_live_agent")),
+        *((name, False) for name in ("get_manager", "request_staff_list", "recall_operator", "ask_agent")),
+    ],
+)
+def test_a_hand_over_is_known_by_the_tools_name(tool, hands_over):
+    assert turns_of(run_of((tool, {})))[0].gives_up == hands_over
