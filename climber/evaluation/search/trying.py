@@ -53,13 +53,15 @@ def try_again(search: Search) -> bool:
     unmended = [c for c in state.clusters.values() if c not in state.mended() and state.lasting(c)]
     if not (state.results.noisy and search.can_try_more):
         return False
-    return len(try_clusters(search, unmended, "help", is_patient=True)) < len(unmended)
+    before = state.stack
+    try_clusters(search, unmended, "help", is_patient=True)
+    return state.stack != before
 
 
 def try_clusters(
     search: Search, clusters: Sequence[Cluster], aim: Aim, *, is_patient: bool = False
 ) -> list[Cluster]:
-    """Screens each cluster's edits, new and earlier ones together. Returns those where none is kept."""
+    """Screens each cluster's edits, new and earlier ones together. Returns those that need another."""
     step = min(policy.MAX_SCREEN_ROLLOUTS // 2, max(1, search.dispatcher.width // max(1, len(clusters))))
     screens = [screen(search, cluster, aim, step, is_patient=is_patient) for cluster in clusters]
     screened = search.dispatcher.drive(screens)
@@ -96,4 +98,4 @@ def _conclude(search: Search, found: Screening) -> bool:
         search.report(edit)
     if pays and found.symptom.kept:
         drop_spare(search, found.symptom.kept)
-    return pays
+    return pays or (bool(best) and gain > search.price(found.best))  # Any other edit would be as risky.
