@@ -73,7 +73,7 @@ def _lay_out_check(evidence: Evidence) -> Iterator[Block]:
     yield f"{found}: {prose.span(evidence)} on {counted(evidence.cases, 'dev case')}."
     if evidence.verdict == "inconclusive" and evidence.suite_verdict in ("confirmed", "worse"):
         yield prose.on_own_cases(evidence)
-    yield from filter(None, [prose.measures(evidence)])
+    yield from filter(None, [prose.measures(evidence), *prose.grouped_runs(evidence)])
     yield from (f"But {breach}." for breach in evidence.breaches)
     yield from prose.warnings(evidence)
     for word, ids in (("Fixed", evidence.fixed), ("Broken", evidence.broken)):
@@ -131,6 +131,6 @@ def lay_out_outcome(outcome: NightReport, prefix: str = "") -> Iterator[Block]:
         f"{prose.changed_cases(evidence)}"
     )
     yield from (f"But {breach}." for breach in evidence.breaches)
-    yield from prose.warnings(evidence)
+    yield from (*prose.grouped_runs(evidence), *prose.warnings(evidence))
     yield f"It is on {winner.branch or winner.commit}. Nothing has landed on {winner.base_branch}. Next:"
     yield Code(f"{prefix}climber review {winner.id}", "sh")

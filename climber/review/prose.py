@@ -68,6 +68,16 @@ def measures(evidence: Evidence) -> str | None:
     return BACKTEST_MEASURES if evidence.method == "backtest" else None
 
 
+def grouped_runs(evidence: Evidence) -> list[str]:
+    """Why a backtest may fix or break more runs than it has cases."""
+    if evidence.method != "backtest" or len(evidence.scores) <= evidence.cases:
+        return []
+    return [
+        f"Its {len(evidence.scores):,} runs make {counted(evidence.cases, 'case')}, since those that share a "
+        "session, a case id or an input count once. What was fixed or broken is counted in runs."
+    ]
+
+
 def state(candidate: Candidate) -> str:
     return candidate.state.replace("_", " ") + (f" ({candidate.reason})" if candidate.reason else "")
 
@@ -175,7 +185,7 @@ def verdict(candidate: Candidate) -> list[str]:
             *_near_duplicates(evidence),
             "Add cases that ask other things.",
         ]
-    said = [*_claims(evidence), *_near_duplicates(evidence), *warnings(evidence)]
+    said = [*_claims(evidence), *grouped_runs(evidence), *_near_duplicates(evidence), *warnings(evidence)]
     if saving := evidence.saving:
         said.append(
             f"It uses {saving.share:.0%} less in {_MEASURES[saving.measure]} (at least {saving.low:.0%}), "

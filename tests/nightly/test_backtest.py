@@ -135,6 +135,16 @@ def test_a_check_in_a_fresh_clone_finds_needless_hand_overs_on_dev_runs(tmp_path
     assert sealed_numbers(project).isdisjoint(number_in(body["messages"]) for body in done.requests)
 
 
+def test_the_runs_of_one_session_are_one_case_and_the_result_says_so(tmp_path):
+    project = parcel_desk(
+        tmp_path / "agent", [trace(n) | {"session_id": f"s{n // 2}"} for n in range(100, 120)]
+    )
+    project.branch("prefix", {"prompt.md": PROMPT + PREFIX})
+    said = " ".join(ask(project, "evaluate", "prefix", "--check", "--budget", 100).output.split())
+    runs = 20 - len(sealed_numbers(project))
+    assert f"Its {runs} runs make {runs // 2} cases" in said
+
+
 def test_a_change_that_reaches_no_request_is_untestable(desk):
     desk.branch("code", {"tools.py": "LIMIT = 1\n"})
     desk.branch("both", {"tools.py": "LIMIT = 1\n", "prompt.md": PROMPT + PREFIX})

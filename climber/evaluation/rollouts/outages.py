@@ -168,7 +168,7 @@ class OutageMonitor:
         self._affected = self._unscored
         return OutageError(
             "Too many rollouts could not be scored, so the night stopped. The last: "
-            f"{self._affected[-1].error}. {_AGAIN}"
+            f"{str(self._affected[-1].error).removesuffix('.')}. {_AGAIN}"
         )
 
 
