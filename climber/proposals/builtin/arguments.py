@@ -118,6 +118,9 @@ def _rules(key: str, wrong: list[WrongValue], calls: list[RightCall], *, is_name
     layouts = all(v.wanted is None or _digits(v.wanted) == _digits(v.given) for v in wrong)
     if form := forms.form_of(right, given, layouts=layouts):
         yield f"Write {name} {form.words}{example(wrong)}."
+    lowered = any(isinstance(v.wanted, str) and v.given == v.wanted.lower() for v in wrong)
+    if lowered and not form and all(isinstance(value, str) and value[:1].isupper() for value in right):
+        yield f"Begin {name} with a capital letter."
     if year := not PERSONAL.search(key) and forms.shared_year(right, given):
         yield f"Unless the user names a year, {name} is in {year}{example(wrong)}."
     if choices := is_named and not PERSONAL.search(key) and forms.choices_of(right, given):

@@ -244,6 +244,8 @@ def wrong(key, rows):
         ("city", [("Fly", "San Diego", "London"), ("Go", "Las Vegas", "Paris")], ""),
         ("card", [("Pay", "voucher_91", "card_1234"), ("Buy", "voucher_55", "card_5678")], ""),
         ("seats", [(f"Trip {n}", "9", "12"[n % 2]) for n in range(4)], ""),
+        ("speed", [("By express", "express", "Express")], "Begin speed with a capital letter."),
+        ("speed", [("By express", "express", "Express"), ("Slowly", "fast", "slow")], ""),
         ("bags", [("Two bags", 1, 2), ("No bags", 1, 0)], ""),
     ],
 )
