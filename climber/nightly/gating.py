@@ -19,6 +19,7 @@ from climber.evaluation.gate.pooling import can_add_to
 from climber.nightly.context import NightContext
 from climber.nightly.faults import count_faults
 from climber.repo import Snapshot
+from climber.repo.signing import is_signed
 from climber.sync import clones
 from climber.util.text import counted
 
@@ -55,9 +56,10 @@ def enter_winner(night: NightContext) -> None:
     if _left_for_pairs(night) < plan.SMALLEST_GATE:
         night.progress.note("Nothing is left for the gate. The edits are kept for the next night.")
         return
-    winner = returning(night, twins) or make_winner(
-        night.harness, night.candidates, record, edits, night.versions.chain(state.stack)
-    )
+    commit, repository = night.versions.chain(state.stack), night.harness.repository
+    if is_signed(repository, commit):  # A winner from before the key worked could only land unsigned.
+        twins = [twin for twin in twins if twin.kind != "winner" or is_signed(repository, str(twin.commit))]
+    winner = returning(night, twins) or make_winner(night.harness, night.candidates, record, edits, commit)
     if winner.kind == "winner":
         winner.edits = [edit.id for edit in edits]
         winner.dev_fixed, winner.dev_broken = state.changed()

@@ -12,6 +12,14 @@ _UNATTENDED_WAIT = 10  # seconds, for a key that wants a passphrase or a touch
 _log = logging.getLogger(__name__)
 
 
+def is_signed(repository: Repository, commit: str) -> bool:
+    """False for a commit that has been pruned."""
+    try:
+        return "\ngpgsig" in repository.git("cat-file", "commit", commit).partition("\n\n")[0]
+    except GitError:
+        return False
+
+
 class Signer:
     def __init__(self, repository: Repository) -> None:
         self._repository, self._has_failed = repository, False

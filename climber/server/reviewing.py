@@ -44,7 +44,7 @@ def queue(visit: Visit) -> Response:
         cards = {candidate.id: packets.outline(review, candidate) for candidate in waiting[:_CARDS]}
     given = {"job": load_job(visit.config), "elsewhere": len(everything) - len(items)}
     return visit.page(
-        "queue.html", counts=counts, review=review, items=items, ready=ready, cards=cards, **given
+        "queue.html", 200, counts=counts, review=review, items=items, ready=ready, cards=cards, **given
     )
 
 

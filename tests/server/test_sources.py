@@ -30,7 +30,7 @@ def source_of(tmp_path):
 
 
 def tasks(source):
-    return [event.task for event in reversed(source.queue.latest(100, 0)[1])]
+    return [event.task for event in reversed(source.queue.latest(100, 0, None, None, None)[1])]
 
 
 @pytest.mark.parametrize(
