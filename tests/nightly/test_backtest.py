@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -229,7 +230,11 @@ if not os.path.exists({str(marker)!r}):
     os.kill({os.getpid()}, signal.SIGINT)
 """
     project.commit({"analyst.py": stop + good})
-    first = ask(project, "nightly", "--budget", 300, code=130)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        first = ask(project, "nightly", "--budget", 300, code=130)
+    finally:
+        signal.signal(signal.SIGINT, before)
     add_traces(project, map(trace, range(300, 306)), "next")
     second = ask(project, "nightly", "--json")
     assert second.json["night"] == 1 and second.json["winner"]["verdict"] == "confirmed"
