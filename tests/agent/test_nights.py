@@ -72,6 +72,7 @@ def project(folder, files=None, **settings):
     return made
 
 
+@pytest.mark.slow
 def test_a_night_mends_a_tool_and_pays_nothing_for_edits_that_crash(tmp_path, server, desk, monkeypatch):
     server.script = model
     repo = project(tmp_path, night={"budget": 32, "workers": 1})

@@ -68,6 +68,7 @@ def test_wrong_usage(invoke, failures, args, message):
 
 
 @pytest.mark.parametrize(("folder", "failed"), [("tau-bench", 116), ("tau2-bench", 87)])
+@pytest.mark.slow
 def test_most_real_failures_fall_in_named_clusters_and_none_dominates(invoke, shared, folder, failed):
     invoke("ingest", str(shared / "traces" / folder))
     found = invoke("analyze", "--json")["clusters"]

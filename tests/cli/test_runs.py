@@ -67,6 +67,7 @@ def runs(folder, monkeypatch):
         ({"tool": "secret"}, 0),
     ],
 )
+@pytest.mark.slow
 def test_filters(runs, folder, filters, total):
     flags = [f"--{name}={value}" if name != "text" else value for name, value in filters.items()]
     assert runs(*flags)["total"] == climber.open(folder).runs(**filters).height == total

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from climber.proposals.guards.quotes import phrase, words
 
 
+@pytest.mark.slow
 def test_the_demo_ends_with_a_confirmed_winner_that_lands_and_rolls_back(run, tmp_path):
     printed = run(tmp_path, "demo", "--seed", 1, "--budget", 600).stdout
     folder = tmp_path / "climber-demo"

@@ -11,6 +11,7 @@ FOLDERS = sorted(path for path in (Path(__file__).parent / "inputs").iterdir() i
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.slow
 def test_the_store_has_the_right_rows(tmp_path, folder):
     wanted = json.loads(folder.with_suffix(".json").read_text())
     assert cli(tmp_path, "ingest", folder, "--json").json["warnings"] == []

@@ -182,6 +182,7 @@ main()
 
 
 @pytest.mark.parametrize(("ending", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_an_ingest_that_is_stopped_leaves_whole_runs_and_no_worker(tmp_path, ending, code):
     path = write(tmp_path / "a.jsonl", *(chat(f"Question {number}", "Yes") for number in range(2000)))
     command = [sys.executable, "-c", SMALL_GROUPS, "ingest", path]

@@ -124,6 +124,7 @@ def add_rollout(root, id, text, ended):
         )
 
 
+@pytest.mark.slow
 def test_forgetting_by_age_leaves_no_word_in_any_table_or_file(climber, tmp_path):
     old = {"timestamp": days_ago(40).isoformat(), "score": 0}
     records = [chat(f"Zanzibar {n}", "No", id=n, feedback="It left out Zanzibar", **old) for n in range(3)]

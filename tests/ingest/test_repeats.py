@@ -76,6 +76,7 @@ REPEATS = {
 
 @pytest.mark.parametrize("order", [1, -1], ids=["in order", "the later first"])
 @pytest.mark.parametrize("kind", REPEATS)
+@pytest.mark.slow
 def test_a_call_that_a_later_run_repeats_counts_once(tmp_path, kind, order):
     *files, tokens = REPEATS[kind]
     runs = in_turn(tmp_path, files[::order])

@@ -20,6 +20,7 @@ def test_every_format_has_a_sample():
 
 
 @pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.slow
 def test_a_sample_gives_sound_runs_once_however_it_is_saved(tmp_path, name):
     folder = shutil.copytree(SAMPLES / name, tmp_path / "in")
     report, runs = read_runs(folder, tmp_path)

@@ -31,6 +31,7 @@ def model(server, name):
     return Models(settings_for(server, input_price=2, cached_price=0.5, output_price=10)).get(name)
 
 
+@pytest.mark.slow
 def test_text_arrives_in_pieces_and_is_priced(server, model):
     server.script = [Say("Good day", usage=(1000, 50, 400))]
     *pieces, reply = model.stream(HELLO)

@@ -31,6 +31,7 @@ ONE_CASE = '{"id": "a", "input": "apples 1", "expected": "ok"}\n'
         ({}, {"cases.jsonl": ONE_CASE}, "Too few cases"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_set_up(make, run, settings, files, words):
     project = make()
     project.configure(**settings)

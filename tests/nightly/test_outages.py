@@ -27,6 +27,7 @@ KNOWS_ALL = "know apples\nknow bread\nknow cheese\nknow dates\n"
     "trouble",
     ['return {"error": "overloaded"}', "sys.exit(75)", 'raise RuntimeError("Error code: 429 - slow down")'],
 )
+@pytest.mark.slow
 def test_a_passing_outage_is_retried_and_costs_no_score(make, run, trouble):
     project = make(agent=FLAKY.format(trouble), cases=24, files={"prompt.md": KNOWS_ALL})
     night = run(project, "nightly", "--seed", 1, "--json").json
@@ -43,6 +44,7 @@ def test_a_lasting_outage_stops_the_night_and_fails_no_case(make, run):
     assert run(project, "status", "--json").json["attention"][0]["kind"] == "night_failed"
 
 
+@pytest.mark.slow
 def test_a_crashing_grader_scores_nothing_and_its_outputs_are_graded_once_it_is_mended(make, run):
     project = make(cases=24)
     grader = (project.root / "grader.py").read_text()
@@ -56,6 +58,7 @@ def test_a_crashing_grader_scores_nothing_and_its_outputs_are_graded_once_it_is_
 
 
 @pytest.mark.parametrize("trouble", ["1 / 0", 'return {"error": "no reply"}', "import time; time.sleep(60)"])
+@pytest.mark.slow
 def test_a_candidate_that_crashes_hangs_or_stays_unscored_has_failed(make, run, trouble):
     project = make(agent=ON_BRANCH.format(trouble), files={"prompt.md": KNOWS_ALL})
     project.branch("broken", {"prompt.md": KNOWS_ALL + "trouble\n"})
@@ -107,6 +110,7 @@ def test_a_check_gives_no_verdict_where_neither_side_can_run(make, run, trouble)
 @pytest.mark.parametrize(
     ("trouble", "purpose"), [*((name, "screen") for name in TROUBLES), ("an apology", "gate")]
 )
+@pytest.mark.slow
 def test_an_outage_in_mid_night_leaves_no_score_look_or_dropped_edit(
     make, run, first_night, trouble, purpose
 ):

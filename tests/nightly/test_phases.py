@@ -53,7 +53,7 @@ class World:
         case, edits = int(job.case), [self.state.edits[edit] for edit in job.version]
         fault = f"fault {case % 10}"
         symptom = None
-        if case % 10 < 2 and not self._is_mended({e.title for e in edits if e.cluster_id == fault}):
+        if case % 10 < 2 and not self.is_mended({e.title for e in edits if e.cluster_id == fault}):
             symptom = fault
         elif self.rng.random() < self.flaky or any(case in BREAKS.get(e.title, ()) for e in edits):
             symptom = "wrong"
@@ -67,7 +67,7 @@ class World:
             self.state.cluster_of[symptoms] = Cluster(symptom, symptom, "feedback", None, symptoms, 1)
         return result
 
-    def _is_mended(self, titles):
+    def is_mended(self, titles):
         is_cured = titles - {"useless", "left", "right", "half"} or {"left", "right"} <= titles
         return is_cured or ("half" in titles and self.rng.random() < 0.5)
 
@@ -126,11 +126,11 @@ def test_spare_rollouts_give_a_halving_edit_that_relapsed_at_first_another_look(
     class Unlucky(World):
         relapses = 2
 
-        def _is_mended(self, titles):
+        def is_mended(self, titles):
             if "half" in titles and self.relapses:
                 self.relapses -= 1
                 return False
-            return super()._is_mended(titles)
+            return super().is_mended(titles)
 
         def is_worth_trying(self, cluster, cases):
             return not self.attempts[cluster.id]

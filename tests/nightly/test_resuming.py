@@ -23,6 +23,7 @@ STALLING = """
 
 
 @pytest.mark.parametrize(("stall_at", "sent", "code"), [(30, signal.SIGKILL, -9), (80, signal.SIGTERM, 130)])
+@pytest.mark.slow
 def test_a_stopped_night_resumes_and_pays_for_nothing_twice(make, run, tmp_path, stall_at, sent, code):
     project = make(agent=STALLING.format(stall_at), cases=90, night={"workers": 1})
     command = [sys.executable, "-m", "climber", "nightly"]

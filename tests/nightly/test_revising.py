@@ -24,6 +24,7 @@ def topic_of(project, edit):
     return cli(project, "review", edit, "--json").json["title"].split()[-1]
 
 
+@pytest.mark.slow
 def test_rejecting_an_edit_offers_the_rest_which_then_lands_alone(finished, tmp_path):
     command, gone, kept = "climber revise w3 --without e1", topic_of(finished, "e1"), topic_of(finished, "e2")
 

@@ -51,6 +51,7 @@ def ended(client, accepted):
     return until(look)
 
 
+@pytest.mark.slow
 def test_a_webhook_runs_once_and_survives_kills(folder):
     script = [call("record", note="seen"), Say("Half", ending="stall"), "First done.", "Second done."]
     signed = {"X-Hub-Signature-256": "sha256=" + hmac.new(SECRET.encode(), b"two", "sha256").hexdigest()}

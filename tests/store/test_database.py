@@ -127,6 +127,7 @@ def test_a_copy_has_what_a_killed_writer_left_in_the_log(store, start, impatient
         "add = lambda connection, id, add=add: (add(connection, id), die())",
     ],
 )
+@pytest.mark.slow
 def test_a_kill_at_any_stage_of_a_copy_loses_nothing(store, start, impatient, moment):
     start(KILLED_AFTER_COMMIT).wait()
     start(OUTSIDE_READER)

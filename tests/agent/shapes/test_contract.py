@@ -86,6 +86,7 @@ def refunds(desk):
     return desk.calls().count("refund A1")
 
 
+@pytest.mark.slow
 def test_it_acts_once_and_its_trace_ingests_and_replays_with_its_structure(shaped, server):
     done = start(shaped)
     assert (done["stop_reason"], refunds(shaped)) == ("done", 1)

@@ -85,6 +85,7 @@ def test_unexplained_failures_cluster_on_their_cause_and_get_a_check_and_are_pai
 
 
 @pytest.mark.parametrize("always", [True, False])
+@pytest.mark.slow
 def test_a_check_that_disagrees_is_not_kept_until_there_are_twice_the_diagnoses(project, always):
     project.add(failing(3, "guess"), several(4, outcome="pass"))
     judge(project, script=lambda request: {"yes": always} if task(request) == "yes" else model(request))

@@ -36,6 +36,7 @@ def mined(runs):
         ("promise", 'Do not say "promise" in the final reply.'),
     ],
 )
+@pytest.mark.slow
 def test_each_kind_of_fault_gives_its_one_rule(fault, words):
     assert mined(orders(180, fault)) == [words]
 

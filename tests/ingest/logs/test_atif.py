@@ -43,6 +43,7 @@ def test_a_reply_split_over_steps_is_one_model_step(tmp_path):
         ("result.json", '{"verifier_result": {"rewards": {"reward": 1.0}}}', "pass"),
     ],
 )
+@pytest.mark.slow
 def test_a_reward_that_arrives_later(tmp_path, file, text, outcome):
     save(tmp_path / TRIAL / "agent/trajectory.json", sample(NAME))
     assert [run.outcome for run in runs_in(tmp_path)] == ["unknown"]

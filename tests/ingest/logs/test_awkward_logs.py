@@ -125,6 +125,7 @@ def test_an_odd_field_gives_a_sound_run_or_a_stated_cause(name, data):
 
 
 @each_format
+@pytest.mark.slow
 def test_odd_characters_and_windows_encodings(tmp_path, name):
     log = place(name, tmp_path)
     odd = (
@@ -156,6 +157,7 @@ def test_the_same_run_in_two_files_of_a_folder(tmp_path, name):
         ("looplet", ("steps",)),
     ],
 )
+@pytest.mark.slow
 def test_a_log_that_grew_since_last_night(tmp_path, name, path):
     whole = sample(name)
     for share in (0.4, 0.6, 0.8):

@@ -97,6 +97,7 @@ FAILURES = {"FAIL_TO_PASS": {"failure": ["test_due"]}}
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_report_that_arrives_later(tmp_path, file, report, outcome, feedback):
     save(tmp_path / "in/trajs" / INSTANCE / LOGS[MINI], sample(MINI))
     assert [run.outcome for run in runs_in(tmp_path)] == ["unknown"]
