@@ -50,10 +50,10 @@ def try_again(search: Search) -> bool:
     """Gives rollouts that nothing else wants to edits that a few relapses ended, since one that only helps
     often has those. Says whether any is kept."""
     state = search.state
-    unmended = [c for c in state.clusters.values() if c not in state.mended() and state.lasting(c)]
     if not (state.results.noisy and search.can_try_more):
         return False
-    before = state.stack
+    before, mended = state.stack, state.mended()
+    unmended = [c for c in state.clusters.values() if c not in mended and state.lasting(c)]
     try_clusters(search, unmended, "help", is_patient=True)
     return state.stack != before
 
@@ -76,12 +76,13 @@ def _conclude(search: Search, found: Screening) -> bool:
     gain = expected_gain(search, found, found.best)
     for edit in best:
         edit.dev_gain, edit.needs, edit.may_combine = gain / len(best), sorted(found.best - {edit.id}), False
-    risk = len(best) * search.trimmer.risk(search.dispatcher.left)
-    if pays := bool(best) and gain > search.price(found.best) + risk:
+    price, risk = search.price(found.best), len(best) * search.trimmer.risk(search.dispatcher.left)
+    is_worth_its_length = bool(best) and gain > price
+    if pays := is_worth_its_length and gain > price + risk:
         search.keep(best, found.record(found.best))
     for edit in best:
         if not pays:
-            edit.may_combine = gain > search.price(found.best)  # A later night may have the rollouts.
+            edit.may_combine = is_worth_its_length  # A later night may have the rollouts.
             runner.move(edit, "dropped", TOO_RISKY if edit.may_combine else search.too_long(found.best, gain))
         search.report(edit)
     for edit in (state.edits[edit] for edit in sorted(found.effects.edits - found.best)):
@@ -98,4 +99,4 @@ def _conclude(search: Search, found: Screening) -> bool:
         search.report(edit)
     if pays and found.symptom.kept:
         drop_spare(search, found.symptom.kept)
-    return pays or (bool(best) and gain > search.price(found.best))  # Any other edit would be as risky.
+    return is_worth_its_length  # If it was too risky to keep, any other edit would be too.
