@@ -48,8 +48,9 @@ class RolloutCache:
         return self._stored.get(self.key(request))
 
     def fresh_request(self, version: BuiltVersion, case: Case, purpose: Purpose) -> RolloutRequest:
-        """With a seed that these files have not had for this case."""
-        seeds = (self._night.seed_for(version.files, case.id, n) for n in itertools.count())
+        """With a seed that these files have not had for this case. It does not depend on their text, so a
+        night's own seed repeats the night wherever the agent is installed."""
+        seeds = (self._night.seed_for(version.edits, case.id, n) for n in itertools.count())
         requests = (RolloutRequest(version, case, purpose, seed) for seed in seeds)
         request = next(request for request in requests if self.key(request) not in self._taken)
         self._taken.add(self.key(request))

@@ -11,6 +11,7 @@ from climber.evaluation.rollouts.cache import RolloutCache, RolloutRequest
 from climber.store import Store
 from climber.store.journal import Journal
 from climber.store.nights import load_nights, load_rollouts
+from tests.projects import Project
 
 
 def test_a_night_of_another_method_is_given_none_of_the_stored_rollouts(first_night):
@@ -30,3 +31,15 @@ def test_a_night_of_another_method_is_given_none_of_the_stored_rollouts(first_ni
     assert found == [rollout, None]
     assert not same.is_like(other)
     assert first_night.sql("SELECT DISTINCT method FROM rollouts") == [{"method": "rollouts"}]
+
+
+def test_a_seed_repeats_a_night_although_the_agent_s_code_names_its_own_folder(tmp_path, run):
+    def rollouts(name):
+        project = Project(tmp_path / name, cases=12)
+        assert str(tmp_path / name) in (project.root / "agent.py").read_text()
+        run(project, "nightly", "--seed", 3, "--budget", 40, "--workers", 1)
+        return [(asked["case_id"], asked["seed"], asked["prompt"]) for asked in project.requests()]
+
+    here = rollouts("here")
+    assert len({prompt for _, _, prompt in here}) > 1
+    assert sorted(here) == sorted(rollouts("there"))
