@@ -6,6 +6,7 @@ A phase takes the night, does its work, and returns the limit that cut it short,
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
+from climber.domain.candidate import Candidate
 from climber.domain.finding import Cluster
 from climber.domain.night import NightEnding, NightKind
 from climber.evaluation.search import policy
@@ -134,7 +135,7 @@ def _next_clusters(night: NightContext, visited: set[str]) -> list[Cluster]:
 def _visit(night: NightContext, clusters: list[Cluster]) -> None:
     """Asks for edits until each cluster is cured. Failing that, it takes what helps."""
     assert night.proposer
-    search, uncured = night.search, dict[str, Cluster]()
+    search, uncured, edits = night.search, dict[str, Cluster](), list[Candidate]()
     for _ in range(1 if search.state.results.deterministic else policy.ATTEMPTS_PER_VISIT):
         if not (targets := confirm(search, clusters, night.proposer.is_worth_trying)):
             break
@@ -143,4 +144,5 @@ def _visit(night: NightContext, clusters: list[Cluster]) -> None:
         answered = {edit.cluster_id for edit in edits} - {cluster.id for cluster in try_edits(search, edits)}
         clusters = [target.cluster for target in targets if target.cluster.id not in answered]
         uncured = {each.id: each for each in (*uncured.values(), *clusters) if each.id not in answered}
-    try_clusters(search, list(uncured.values()), "help")
+    # Where the analyst has no more to offer, these edits are the cluster's last chance.
+    try_clusters(search, list(uncured.values()), "help", is_patient=not edits)

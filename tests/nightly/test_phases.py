@@ -138,6 +138,25 @@ def test_spare_rollouts_give_a_halving_edit_that_relapsed_at_first_another_look(
     assert sum(Unlucky(seed, {"fault 0": ["half"]}, 0.05, 900).night() == ["half"] for seed in range(6)) >= 3
 
 
+def test_a_clusters_only_edit_outlasts_two_relapses_although_no_rollout_is_spare():
+    class OneIdea(World):
+        relapses = 2
+
+        def is_mended(self, titles):
+            if titles and self.relapses:
+                self.relapses -= 1
+                return False
+            return super().is_mended(titles)
+
+        def propose(self, targets):
+            return super().propose([target for target in targets if not self.attempts[target.cluster.id]])
+
+    stacks = [
+        OneIdea(seed, {"fault 0": ["cure"], "fault 1": ["cure"]}, 0.05, 130).night() for seed in range(4)
+    ]
+    assert stacks == [["cure", "cure"]] * 4
+
+
 def test_an_edit_that_does_not_pay_for_its_length_makes_way_for_a_shorter_one():
     world = World(0, {"fault 0": ["long", "cure"]}, 0.05)
     assert world.night() == ["cure"]
