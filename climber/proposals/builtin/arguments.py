@@ -11,6 +11,7 @@ from climber.domain.mistakes import WRONG_ARGUMENTS, signature_of, was_told
 from climber.domain.run import Run
 from climber.proposals.briefs import case_of
 from climber.proposals.builtin import forms
+from climber.proposals.builtin.conventions import has_convention
 from climber.proposals.builtin.lessons import Lesson, Study, on_tool
 from climber.proposals.builtin.requests import request_of
 from climber.proposals.builtin.values import (
@@ -24,7 +25,15 @@ from climber.proposals.builtin.values import (
     right_calls,
     wrong_values,
 )
-from climber.proposals.builtin.wording import clean, has_identifier, parsed, quote, shown
+from climber.proposals.builtin.wording import (
+    clean,
+    conversion,
+    has_identifier,
+    no_copying,
+    parsed,
+    quote,
+    shown,
+)
 from climber.proposals.guards.quotes import phrase
 from climber.util.text import Json, as_text, counted, listed
 
@@ -65,13 +74,15 @@ def tool_error(study: Study) -> Iterator[Lesson]:
 
 
 def wrong_arguments(study: Study) -> Iterator[Lesson]:
+    """Where a rule in the prompt covers the mistake, the same rule for one argument would only add length."""
     by_argument: dict[tuple[str, str], list[WrongValue]] = {}
+    is_covered = has_convention(study)
     for value in _of_cluster(study):
         by_argument.setdefault((value.tool, value.key), []).append(value)
     for (name, key), wrong in sorted(by_argument.items(), key=lambda item: -len(item[1])):
         tool, right = clean(name, 80), _right_calls(study, name, [])
         reason = f"{tool} got the wrong {clean(key, 80)} in {counted(len(wrong), 'failed run')}."
-        for text in _rules(key, wrong, right, is_named=True):
+        for text in [] if is_covered else _rules(key, wrong, right, is_named=True):
             yield from on_tool(name, key, text, f"Say how to give {clean(key, 80)} to {tool}", reason)
         if examples := study.examples([value.run for value in wrong]):
             text = " ".join(
@@ -118,26 +129,25 @@ def _rules(key: str, wrong: list[WrongValue], calls: list[RightCall], *, is_name
     layouts = all(v.wanted is None or _digits(v.wanted) == _digits(v.given) for v in wrong)
     if form := forms.form_of(right, given, layouts=layouts):
         yield f"Write {name} {form.words}{example(wrong)}."
-    lowered = any(isinstance(v.wanted, str) and v.given == v.wanted.lower() for v in wrong)
-    if lowered and not form and all(isinstance(value, str) and value[:1].isupper() for value in right):
-        yield f"Begin {name} with a capital letter."
     if year := not PERSONAL.search(key) and forms.shared_year(right, given):
         yield f"Unless the user names a year, {name} is in {year}{example(wrong)}."
     if choices := is_named and not PERSONAL.search(key) and forms.choices_of(right, given):
         yield f"Give {name} {forms.one_of(choices)}{example(wrong)}."
     elif known := not (form or PERSONAL.search(key)) and _vocabulary(key, wrong, list(giving.values())):
-        yield f"Give {name} as the nearest standard value, such as {listed(list(map(quote, known)), 'or')}."
+        values = listed(list(map(quote, known)), "or") + _word_for(known, wrong)
+        yield f"{no_copying(name)}. Give the closest standard value, such as {values}."
     elif not form and (shared := example(wrong, shared=True)):
         yield f"Write {name} by its standard name{shared}."
+    lowered = any(isinstance(v.wanted, str) and v.given == v.wanted.lower() for v in wrong)
+    if lowered and not form and all(isinstance(value, str) and value[:1].isupper() for value in right):
+        yield f"Begin {name} with a capital letter."
 
 
 def _vocabulary(key: str, wrong: list[WrongValue], calls: list[RightCall]) -> list[str]:
     """The known part of a fixed set of values, the commonest first. There is one where the agent passes on
     the user's own words, and the right value is often one that the user never said."""
-    echoes = [v for v in wrong if isinstance(v.given, str) and was_told(v.run, v.given, by=("user",))]
-    echoes = [v for v in echoes if v.mistake is None and v.wanted and not was_told(v.run, v.wanted)]
     values = [(call.arguments[key], call.said) for call in calls]
-    if not (echoes and all(isinstance(v, str) and forms.is_label(v) for v, _ in values)):
+    if not (_echoes(wrong) and all(isinstance(v, str) and forms.is_label(v) for v, _ in values)):
         return []
     counts = Counter(value for value, _ in values)
     unsaid = [value for value, said in values if phrase(value) not in phrase(said)]
@@ -146,6 +156,17 @@ def _vocabulary(key: str, wrong: list[WrongValue], calls: list[RightCall]) -> li
         return []
     known = (value for value in counts if counts[value] > 1 or value in unsaid)
     return sorted(known, key=lambda value: (-counts[value], value))[: forms.MOST_VALUES]
+
+
+def _echoes(wrong: list[WrongValue]) -> list[WrongValue]:
+    copied = [v for v in wrong if isinstance(v.given, str) and was_told(v.run, v.given, by=("user",))]
+    return [v for v in copied if v.mistake is None and v.wanted and not was_told(v.run, v.wanted)]
+
+
+def _word_for(known: list[str], wrong: list[WrongValue]) -> str:
+    """An example of a user's word that stands for a known value. One word tells nothing of a customer."""
+    found = [(known.index(v.wanted), v.given) for v in _echoes(wrong) if v.wanted in known]
+    return next((conversion(word, known[at]) for at, word in sorted(found) if word.isalpha()), "")
 
 
 def _rejections(study: Study) -> Iterator[_Rejection]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date
 from typing import NamedTuple
 
 from climber.domain.mistakes import (
@@ -25,7 +26,7 @@ from climber.proposals.builtin.values import (
     right_calls,
     wrong_values,
 )
-from climber.proposals.builtin.wording import clean, has_identifier, quote
+from climber.proposals.builtin.wording import clean, conversion, has_identifier, no_copying
 from climber.proposals.guards.placeholders import placeholders
 from climber.proposals.guards.quotes import phrase
 from climber.util.text import Json, as_text, counted, listed
@@ -59,15 +60,12 @@ class _Sentence(NamedTuple):
     example: str = ""
     reason: str = ""
     risk: str | None = None
+    month: date | None = None  # a day of the month that it takes to be the current one
 
 
 def conventions(study: Study) -> Iterator[Lesson]:
     """One edit, with each sentence on the cluster's mistake that has not been said yet."""
-    for mistake, (title, teach) in _TEACHERS.items():
-        if signature_of(mistake) not in study.brief.cluster.signatures:
-            continue
-        wrong = [v for run in study.brief.failures for v in wrong_values(run) if v.mistake == mistake]
-        taught = teach(study, wrong, right_calls(study.brief)) if wrong else []
+    for title, wrong, taught in _taught(study):
         if new := [each for each in taught if study.is_unsaid(each.rule)]:
             keys = listed(_names(value.key for value in wrong)[:_MOST_NAMED])
             runs = counted(len({value.run.run_id for value in wrong}), "failed run")
@@ -78,6 +76,20 @@ def conventions(study: Study) -> Iterator[Lesson]:
                 " ".join(filter(None, [f"The agent got {keys} wrong in {runs}.", *(e.reason for e in new)])),
                 risks=tuple(dict.fromkeys(each.risk for each in new if each.risk)),
             )
+
+
+def has_convention(study: Study) -> bool:
+    """Whether the prompt has, or an earlier edit to it had, every sentence on the cluster's mistake."""
+    sentences = [each for _, _, taught in _taught(study) for each in taught]
+    return bool(sentences) and not any(study.is_unsaid(each.rule) for each in sentences)
+
+
+def _taught(study: Study) -> Iterator[tuple[str, list[WrongValue], list[_Sentence]]]:
+    """For each of the cluster's mistakes: a title, the values that show it, and what to say."""
+    for mistake, (title, teach) in _TEACHERS.items():
+        if signature_of(mistake) in study.brief.cluster.signatures:
+            wrong = [v for run in study.brief.failures for v in wrong_values(run) if v.mistake == mistake]
+            yield title, wrong, list(teach(study, wrong, right_calls(study.brief))) if wrong else []
 
 
 def schema_types(study: Study) -> Iterator[Lesson]:
@@ -92,10 +104,17 @@ def schema_types(study: Study) -> Iterator[Lesson]:
 def _dates(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -> Iterator[_Sentence]:
     facts = list(_current_date(study, wrong, calls))
     yield from facts
+    month = next(filter(None, (fact.month for fact in facts)), None)
     # Unless the month is fixed, "the 8th" is no one date.
-    shown = example(wrong, days_alone=any(fact.risk for fact in facts))
+    shown = example(wrong, days_alone=bool(month))
     for rule in _calendar_form("dates", _NAMES_A_DATE, wrong, calls, even_for_one=bool(facts)):
-        yield _Sentence(rule, shown)
+        if month and rule.endswith("YYYY-MM-DD"):
+            # A small model that is told only the day falls back on the year of its training.
+            filled = f"so a date in this month is {month:%Y-%m}-DD"
+            yield _Sentence(rule)
+            yield _Sentence(f"The year is {month:%Y} and the month is {month:%m}, {filled}", shown)
+        else:
+            yield _Sentence(rule, shown)
 
 
 def _times(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -> Iterator[_Sentence]:
@@ -126,11 +145,9 @@ def _current_date(study: Study, wrong: list[WrongValue], calls: list[RightCall])
     year = forms.shared_year([v.wanted for v in wrong], [v.given for v in wrong])
     is_widespread = len({(v.tool, v.key) for v in wrong}) > 1
     if len(days) == 1:
-        yield _Sentence(f"Today is {today.written(days)[0]}", reason=reason, risk=_GOES_STALE)
-        if week := today.coming_week(clues, days[0]):
-            yield _Sentence(f"The coming days are {listed(today.written(week))}")
+        yield _Sentence(f"Today is {today.written(days[0])}", "", reason, _GOES_STALE, days[0])
     elif len({(day.year, day.month) for day in days}) == 1:
-        yield _Sentence(f"The current month is {days[0]:%Y-%m}", reason=reason, risk=_GOES_STALE)
+        yield _Sentence(f"The current month is {days[0]:%Y-%m}", "", reason, _GOES_STALE, days[0])
     elif year and len({day.year for clue in clues for day in clue.dates}) == 1 and is_widespread:
         yield _Sentence(f"Unless the user names a year, dates are in {year}", risk=_GOES_STALE)
 
@@ -197,12 +214,15 @@ def _full_names(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -
     names = [str(v) for at, values in _by_argument(calls).items() if at in at_fault for v in values]
     is_city = 2 * sum(bool(_NAMES_A_CITY.search(_described(value))) for value in wrong) > len(wrong)
     noun = "a city" if is_city else listed(_names(key for _, key in sorted(at_fault))[:_MOST_NAMED])
-    if any(is_shortened(value.wanted, value.given) for value in wrong):
-        yield _Sentence(f"Write {noun} in full, with no abbreviation or nickname", _name(calls, is_shortened))
-    has_commas = sum("," in name for name in names) > _MOST_EXCEPTIONS * len(names)
+    has_commas, rules = sum("," in name for name in names) > _MOST_EXCEPTIONS * len(names), []
     if any(is_qualified(value.wanted, value.given) for value in wrong) and not has_commas:
-        without = "no state or country" if is_city else "no comma and nothing after it"
-        yield _Sentence(f"Write {noun} alone, with {without}", _name(calls, is_qualified))
+        suffix = "the state or country" if is_city else "a comma and what follows it"
+        rules.append(_Sentence(f"Remove {suffix}", _name(calls, is_qualified)))
+    if any(is_shortened(value.wanted, value.given) for value in wrong):
+        rules.append(_Sentence("Spell out a short name", _name(calls, is_shortened)))
+    if rules:
+        yield _Sentence(no_copying(noun, is_plural=" and " in noun))
+        yield from rules
 
 
 def _name(calls: list[RightCall], stands_for: Callable[[str, str], bool]) -> str:
@@ -216,7 +236,7 @@ def _name(calls: list[RightCall], stands_for: Callable[[str, str], bool]) -> str
         if stands_for(name, said) and (phrase(name) in phrase(said) or phrase(name) not in phrase(call.said))
     }
     counts = Counter((said, name) for _, said, name in sorted(found)).most_common(1)
-    return "".join(f" ({quote(said)} is {quote(name)})" for (said, name), count in counts if count > 1)
+    return "".join(conversion(said, name) for (said, name), count in counts if count > 1)
 
 
 def _capitalised(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -29,7 +29,6 @@ class Clue:
 
     days: frozenset[date]  # those that it allows
     dates: frozenset[date]  # its right values
-    named: frozenset[date]  # those of them that the user gave by the name of a weekday
     ran_on: date | None
 
 
@@ -42,13 +41,11 @@ def clue_in(said: str, arguments: Json, ran_on: date | None) -> Clue:
     if re.search(r"\bthis month\b", text):
         near = ((day, day + timedelta(n)) for day in dates for n in range(-30, 31))
         allowed.append({other for day, other in near if other.month == day.month})
-    named = set()
     for which, name, later_name, week in _WEEKDAY.findall(text):
         meant = {day for day in dates if WEEKDAYS[day.weekday()].lower() == (name or later_name)}
         allowed += [{day - timedelta(n) for day in meant for n in _AHEAD[which or week]}] if meant else []
-        named |= meant
     days = set.intersection(*allowed) if allowed else set()
-    return Clue(frozenset(days), dates, frozenset(named), ran_on)
+    return Clue(frozenset(days), dates, ran_on)
 
 
 def possible_days(clues: list[Clue]) -> list[date]:
@@ -73,15 +70,8 @@ def follows_the_clock(clues: list[Clue]) -> bool:
     return 2 * sum(fits) > len(fits)
 
 
-def coming_week(clues: list[Clue], today: date) -> list[date]:
-    """The next seven days, if those are what the users mean by the names of weekdays."""
-    week = [today + timedelta(n) for n in range(1, 8)]
-    fits = [clue.named <= set(week) for clue in clues if clue.named]
-    return week if sum(fits) >= max(_FEWEST_CASES, _AGREEMENT * len(fits)) else []
-
-
-def written(days: Iterable[date]) -> list[str]:
-    return [f"{WEEKDAYS[day.weekday()]} {day}" for day in days]
+def written(day: date) -> str:
+    return f"{WEEKDAYS[day.weekday()]} {day}"
 
 
 def _dates_in(arguments: Json) -> Iterator[date]:

@@ -11,7 +11,7 @@ from climber.domain.run import Run, Step
 from climber.proposals.briefs import Brief, case_of
 from climber.proposals.builtin import forms
 from climber.proposals.builtin.requests import expected_calls, turns_in, user_turns
-from climber.proposals.builtin.wording import has_identifier, parsed, quote
+from climber.proposals.builtin.wording import conversion, has_identifier, parsed
 from climber.proposals.guards.quotes import phrase, words
 from climber.util.text import Json, as_text
 
@@ -106,7 +106,7 @@ def example(wrong: list[WrongValue], *, shared: bool = False, days_alone: bool =
     counts = Counter((said, wanted) for _, said, wanted in sorted(found))
     for (said, wanted), count in counts.most_common():
         if (not shared and forms.calendar_form(wanted)) or (count > 1 and not has_identifier(wanted)):
-            return f" ({quote(said)} is {quote(wanted)})" if len(wanted) <= 40 else ""
+            return conversion(said, wanted) if len(wanted) <= 40 else ""
     return ""
 
 

@@ -64,3 +64,13 @@ def _is_unsafe(character: str) -> bool:
 @cache
 def _masker() -> Masker:
     return Masker(emails=True)
+
+
+def conversion(said: str, value: str) -> str:
+    """An example to end a sentence with: a user's words, and the value that they give."""
+    return f" ({quote(said)} -> {quote(value)})"
+
+
+def no_copying(noun: str, *, is_plural: bool = False) -> str:
+    """A small model goes on copying the user's words until it is told not to, whatever else it is told."""
+    return f"Do not copy {noun} as the user wrote {'them' if is_plural else 'it'}"

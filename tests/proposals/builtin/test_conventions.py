@@ -25,6 +25,7 @@ WEEKDAYS = [
     ("This Friday, please", "book.day", "Friday", "2031-06-13"),
 ]
 FORM = "Write dates as YYYY-MM-DD"
+MONTH = "The year is 2031 and the month is 06, so a date in this month is 2031-06-DD"
 
 
 def failure(asked, where, given, wanted, **fields):
@@ -64,17 +65,16 @@ def test_a_run_has_a_symptom_for_each_kind_of_mistake_whatever_the_tool():
 
 def test_the_day_is_inferred_and_its_risk_is_stated(teach):
     added, proposal = teach(DATES)
-    assert added == f'Today is Wednesday 2031-06-11. {FORM} ("the 20th" is "2031-06-20").'
+    assert added == f'Today is Wednesday 2031-06-11. {FORM}. {MONTH} ("the 20th" -> "2031-06-20").'
     assert "have your code put the current date" in proposal.risks[0]
     assert "in 3 cases" in proposal.rationale
 
 
-def test_the_coming_days_are_listed_where_users_name_them_and_nothing_is_said_twice(teach):
-    added, _ = teach(DATES[:1], [*DATES[1:], *WEEKDAYS])
-    assert "The coming days are Thursday 2031-06-12, Friday 2031-06-13, " in added
-    again, _ = teach(DATES[:1], [*DATES[1:], *WEEKDAYS], f"{PROMPT}{added}\n")
-    assert "2031" not in again
-    assert "current date" not in again
+def test_what_the_prompt_says_is_not_said_again_for_each_argument(teach):
+    added, _ = teach(DATES, WEEKDAYS)
+    again, proposal = teach(DATES, WEEKDAYS, f"{PROMPT}{added}\n")
+    assert again == ""
+    assert "built-in analyst" in proposal.fault
 
 
 def test_one_stray_phrase_among_many_does_not_hide_the_day(teach):
@@ -93,7 +93,7 @@ def test_requests_about_the_past_give_the_day_too(teach):
         ("Returns of last Friday", "returns.day", "Friday", "2031-06-06"),
         ("Sales for the day before yesterday", "sales.day", "Monday", "2031-06-09"),
     ]
-    assert teach(rows)[0] == f"Today is Wednesday 2031-06-11. {FORM}."
+    assert teach(rows)[0] == f"Today is Wednesday 2031-06-11. {FORM}. {MONTH}."
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_prompt_that_gives_the_date_gets_no_second_one(teach, line):
         (
             [("At 7 pm", "book.at", "7 pm", "19:00")],
             [("Noon", "move.to", "", "12:00")],
-            'Write times as HH:MM, on the 24-hour clock ("7 pm" is "19:00").',
+            'Write times as HH:MM, on the 24-hour clock ("7 pm" -> "19:00").',
         ),
         (
             [("Soon", "book.day", "soon", "2031-06-12"), ("Later", "move.day", "later", "2032-01-02")],
@@ -158,7 +158,8 @@ def test_a_prompt_that_gives_the_date_gets_no_second_one(teach, line):
         (
             [(f"To Lyon, France, by {by}", f"{by}.city", "Lyon, France", "Lyon") for by in ("rail", "road")],
             [],
-            'Write a city alone, with no state or country ("Lyon, France" is "Lyon").',
+            "Do not copy a city as the user wrote it. Remove the state or country "
+            '("Lyon, France" -> "Lyon").',
         ),
         (
             [
@@ -166,7 +167,7 @@ def test_a_prompt_that_gives_the_date_gets_no_second_one(teach, line):
                 ("Ask Acme", "ask.firm", "Acme", "Acme Tools"),
             ],
             [],
-            "Write firm and maker in full, with no abbreviation or nickname.",
+            "Do not copy firm and maker as the user wrote them. Spell out a short name.",
         ),
         (
             [("By rail", "ship.by", None, "rail"), ("Three crates", "store.crates", None, 3)],
@@ -179,8 +180,14 @@ def test_a_prompt_that_gives_the_date_gets_no_second_one(teach, line):
                 (said, "refer.clinic", "", to)
                 for said, to in [("Hip", "Orthopaedics"), ("Rash", "Dermatology")]
             ],
-            'Calling refer: Give clinic as the nearest standard value, such as "Orthopaedics" or '
-            '"Dermatology".',
+            "Calling refer: Do not copy clinic as the user wrote it. Give the closest standard value, such "
+            'as "Orthopaedics" or "Dermatology" ("knee" -> "Orthopaedics").',
+        ),
+        (
+            [("See to my bad knee", "refer.clinic", "my bad knee", "Orthopaedics")],
+            [(said, "refer.clinic", "", to) for said, to in [("Hip", "Orthopaedics"), ("Rash", "Skin")]],
+            "Calling refer: Do not copy clinic as the user wrote it. Give the closest standard value, such "
+            'as "Orthopaedics" or "Skin".',
         ),
         # One case's name, names that often have a comma, and values that users choose, teach nothing.
         ([("To Lyon, France", "rail.city", "Lyon, France", "Lyon")], [], ""),
@@ -207,7 +214,7 @@ def test_a_convention_is_stated_as_widely_as_it_holds(teach, rows, others, lesso
 
 def test_a_customers_name_is_never_the_example(teach):
     rows = [(f"For Jo Ng, {n}", f"tool{n}.surname", "Jo Ng", "Joanna Ng") for n in range(3)]
-    assert teach(rows)[0] == "Write surname in full, with no abbreviation or nickname."
+    assert teach(rows)[0] == "Do not copy surname as the user wrote it. Spell out a short name."
 
 
 def test_a_schema_alone_teaches_the_type(teach):

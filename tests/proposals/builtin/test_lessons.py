@@ -221,14 +221,14 @@ def wrong(key, rows):
         (
             "day",
             [("On the 8th", "8th", "2019-03-08")],
-            'Write day as YYYY-MM-DD ("the 8th" is "2019-03-08").',
+            'Write day as YYYY-MM-DD ("the 8th" -> "2019-03-08").',
         ),
         ("day", [("Tomorrow", "tomorrow", "2019-03-02")], "Write day as YYYY-MM-DD."),
         ("dob", [("Born 8 May 1990", "8 May 1990", "1990-05-08")], "Write dob as YYYY-MM-DD."),
         (
             "at",
             [("At 7 pm", "7 pm", "19:00")],
-            'Write at as HH:MM, on the 24-hour clock ("7 pm" is "19:00").',
+            'Write at as HH:MM, on the 24-hour clock ("7 pm" -> "19:00").',
         ),
         (
             "day",
@@ -238,7 +238,7 @@ def wrong(key, rows):
         (
             "city",
             [(asked, "NYC", "New York") for asked in ("To NYC", "NYC, please")],
-            'Write city by its standard name ("NYC" is "New York").',
+            'Write city by its standard name ("NYC" -> "New York").',
         ),
         ("city", [("To Rome", "Rome", "FCO"), ("To Oslo", "Oslo", "OSL")], "Write city as capital letters."),
         ("city", [("Fly", "San Diego", "London"), ("Go", "Las Vegas", "Paris")], ""),
