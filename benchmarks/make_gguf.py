@@ -1,8 +1,7 @@
-"""Converts SmolLM3 or SmolLM2-Instruct to GGUF, so that llama.cpp can serve it.
+"""Converts SmolLM3-3B to GGUF at Q4_0, so that llama.cpp can serve it.
 
 pip install gguf
-python benchmarks/make_gguf.py smollm3-3b.gguf
-python benchmarks/make_gguf.py smollm2-360m.gguf --model HuggingFaceTB/SmolLM2-360M-Instruct
+python benchmarks/make_gguf.py smollm3.gguf
 """
 
 import argparse
@@ -10,27 +9,14 @@ import json
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-FILES = ["config.json", "model*.safetensors", "tokenizer.json", "tokenizer_config.json", "*.jinja"]
+FILES = ["config.json", "model*.safetensors", "tokenizer.json", "*.jinja"]
+MODEL, ARCHITECTURE = "HuggingFaceTB/SmolLM3-3B", gguf.MODEL_ARCH.SMOLLM3
 Q4, Q8 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
-
-
-class Family(NamedTuple):
-    architecture: gguf.MODEL_ARCH
-    pre_tokenizer: str
-    quantized: gguf.GGMLQuantizationType  # Embeddings keep 8 bits, as they are also the output layer.
-
-
-# By the `model_type` in config.json.
-FAMILIES = {
-    "llama": Family(gguf.MODEL_ARCH.LLAMA, "smollm", Q8),
-    "smollm3": Family(gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe", Q4),
-}
 
 
 def weights(path: Path) -> Iterator[tuple[str, np.ndarray]]:
@@ -52,7 +38,7 @@ def interleaved(matrix: np.ndarray, heads: int) -> np.ndarray:
     return matrix.reshape(heads, 2, -1, matrix.shape[1]).swapaxes(1, 2).reshape(matrix.shape)
 
 
-def describe(writer: gguf.GGUFWriter, folder: Path, config: dict, family: Family) -> None:
+def describe(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -72,24 +58,21 @@ def describe(writer: gguf.GGUFWriter, folder: Path, config: dict, family: Family
     }
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(family.pre_tokenizer)
+    writer.add_tokenizer_pre("smaug-bpe")
     writer.add_token_list(tokens)
     writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    template = json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template")
-    writer.add_chat_template(template or (folder / "chat_template.jinja").read_text())
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
 
 
 def convert(folder: Path, target: Path) -> None:
     config = json.loads((folder / "config.json").read_bytes())
-    if not (family := FAMILIES.get(config["model_type"])):
-        raise SystemExit(f"{config['model_type']} models are not converted, only {' and '.join(FAMILIES)}.")
-    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[family.architecture])
-    describe(writer, folder, config, family)
-    names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[ARCHITECTURE])
+    describe(writer, folder, config)
+    names = gguf.get_tensor_name_map(ARCHITECTURE, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in chain.from_iterable(map(weights, sorted(folder.glob("model*.safetensors")))):
         if (part := name.split(".")[-2]) in heads:
@@ -98,7 +81,7 @@ def convert(folder: Path, target: Path) -> None:
         if tensor.ndim == 1:
             writer.add_tensor(renamed, tensor)
         else:
-            kind = Q8 if part == "embed_tokens" else family.quantized
+            kind = Q8 if part == "embed_tokens" else Q4  # The embeddings are also the output layer.
             writer.add_tensor(renamed, gguf.quantize(tensor, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -109,6 +92,5 @@ def convert(folder: Path, target: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("target", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
-    arguments = parser.parse_args()
-    convert(Path(snapshot_download(arguments.model, allow_patterns=FILES)), arguments.target)
+    target = parser.parse_args().target
+    convert(Path(snapshot_download(MODEL, allow_patterns=FILES)), target)

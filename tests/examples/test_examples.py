@@ -103,9 +103,9 @@ def test_an_outage_is_not_a_failed_case(example, name):
     assert project.climber("sql", "SELECT DISTINCT outcome FROM runs") == [{"outcome": "unknown"}]
 
 
-def test_the_recipes_analyst_adds_corrections_that_become_chat_turns(example):
+def test_the_few_shot_analyst_adds_corrections_that_become_chat_turns(example):
     asked = []
-    project = example("local-model", lambda body: asked.append(body) or '"login"')
+    project = example("few-shot", lambda body: asked.append(body) or '"login"')
     failures = [{"input": "From production", "expected": None}]
     failures += [{"input": f"Locked out, día {n}", "expected": "login"} for n in range(3)]
     brief, examples = json.dumps({"failures": failures}), project.root / "harness/examples.jsonl"
