@@ -1,7 +1,5 @@
-import copy
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -88,7 +86,4 @@ def first_night(tmp_path_factory):
 @pytest.fixture
 def finished(first_night, tmp_path):
     """A project of its own, whose first night has ended with a confirmed winner."""
-    project = copy.copy(first_night)
-    project.top = project.root = shutil.copytree(first_night.top, tmp_path / "agent")
-    project.settings = copy.deepcopy(first_night.settings)
-    return project
+    return first_night.copied_to(tmp_path / "agent")

@@ -4,7 +4,9 @@ The agent answers a request such as "apples 7" with "ok" only if prompt.md has a
 A line "forget apples" undoes that. The analyst appends the line for the topic that is failing.
 """
 
+import copy
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -85,6 +87,12 @@ class Project:
         self.git("config", "user.name", "Reviewer")
         self.git("config", "user.email", "reviewer@example.com")
         self.commit(defaults | (files or {}))
+
+    def copied_to(self, folder):
+        project = copy.copy(self)
+        project.top = project.root = shutil.copytree(self.top, folder)
+        project.settings = copy.deepcopy(self.settings)
+        return project
 
     def configure(self, **settings):
         for name, section in settings.items():

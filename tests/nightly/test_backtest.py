@@ -1,11 +1,9 @@
 """Nights, gates and checks that have traces, and no cases, agent or grader."""
 
-import copy
 import itertools
 import json
 import os
 import re
-import shutil
 import signal
 
 import pytest
@@ -45,10 +43,7 @@ def night(tmp_path_factory):
 @pytest.fixture
 def desk(night, tmp_path):
     """A project of its own, after that night."""
-    project = copy.copy(night)
-    project.top = project.root = shutil.copytree(night.top, tmp_path / "agent")
-    project.settings = copy.deepcopy(night.settings)
-    return project
+    return night.copied_to(tmp_path / "agent")
 
 
 def test_a_night_mends_a_tools_error_and_a_silent_fault_from_traces_alone(night):
@@ -273,6 +268,13 @@ def one_call(number, **fields):
 def test_a_night_that_can_learn_nothing_says_why_and_makes_no_call(tmp_path, traces, said, code):
     done = ask(parcel_desk(tmp_path / "agent", traces), "nightly", code=code)
     assert said in " ".join(done.output.split()) and done.requests == []
+
+
+def test_a_branch_is_told_of_the_failures_that_it_can_get_no_credit_for(tmp_path):
+    project = parcel_desk(tmp_path / "agent", [one_call(n, score=n % 2) for n in range(30)])
+    project.branch("edit", {"prompt.md": project.git("show", "main:prompt.md") + "\nBe brief.\n"})
+    done = ask(project, "evaluate", "edit", model=lambda body: "north")
+    assert "No check sees the fault in" in " ".join(done.output.split())
 
 
 def test_unrated_runs_are_enough_where_a_tool_gives_an_error(tmp_path):

@@ -9,7 +9,7 @@ import msgspec
 from climber.domain.demands import ArgumentFrom, ArgumentIs, ArgumentWithin, Calls
 from climber.domain.finding import DIAGNOSIS, Finding
 from climber.domain.run import Run, Step
-from climber.domain.step_index import ASK_USER, StepIndex, is_read_only
+from climber.domain.step_index import ASK_USER, StepIndex, fields_of, is_read_only, plain
 from climber.evaluation.backtest.habits import Habits
 from climber.evaluation.backtest.recordings import (
     CUSTOM,
@@ -26,6 +26,8 @@ from climber.evaluation.backtest.turns import TEXT, Turn, differences, is_identi
 from climber.graders.answers import equal, parsed
 from climber.models.protocol import Reply
 from climber.util.text import one_line
+
+_OnArgument = ArgumentIs | ArgumentFrom | ArgumentWithin
 
 DEPARTURE = "departure"  # the kind of finding for a reply that shows no known fault, and is not right either
 MOST_CALLS = 4  # at one turn. A model that is still reading by then has not reached the step
@@ -198,9 +200,25 @@ class StepCheck:
             if failed and any(self._has_same_flaw(failed, call) for call in again):
                 return False
             return self._moves_on(reply) if rule and reply.calls and not again else None
+        if failed and again and not any(self._stands_for(failed, call) for call in again):
+            return None if self._is_due(fault, failed) else self._is_sensible(reply) or None
         if again or not (reply.calls or self._turn.calls):
             return self._is_sensible(reply) or None
         return None if failed and self._is_due(fault, failed) else self._moves_on(reply)
+
+    def _stands_for(self, failed: Step, call: Step) -> bool:
+        """Whether it is that call mended. It is not one that was made beside it, and where rules blame some
+        arguments, it keeps the others that were copied from the conversation."""
+        if any(is_identical(other, call) for other in self._turn.calls if other is not failed):
+            return False
+        rules = [self._checks.rule_of(fault) for fault in self._faults]
+        demands = [rule.demand for rule in rules if rule and isinstance(rule.demand, _OnArgument)]
+        if len(demands) < len(rules):
+            return True
+        told, given = self._recording.told, fields_of(failed.input)
+        copied = {path for path, values in given.items() if all(plain(value) in told for value in values)}
+        suspect = {demand.argument for demand in demands} | self._habits.odd_arguments(failed)
+        return (copied - suspect).isdisjoint(differences(failed, call, told))
 
     def _is_visible(self, fault: Finding) -> bool:
         """Whether the checks can see it in a call that has no result, so that its absence means something."""
@@ -233,7 +251,7 @@ class StepCheck:
     def _is_due(self, fault: Finding, failed: Step) -> bool:
         """A call that belongs here has to be made. Only one that does not may give way to another action."""
         if rule := self._checks.rule_of(fault):
-            return isinstance(rule.demand, ArgumentIs | ArgumentFrom | ArgumentWithin | Calls)
+            return isinstance(rule.demand, _OnArgument | Calls)
         if fault.kind in (CUSTOM, DIAGNOSIS):
             return self._habits.is_usual(self._turn.after, failed.name or "")
         return fault.kind in REFUSED_CALLS

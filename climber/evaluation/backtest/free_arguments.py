@@ -4,10 +4,12 @@ A reply that differs from the record only in one of those has taken the same act
 would fail on both sides, and hide whatever else happens there.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from climber.domain.case import Case
+from climber.domain.mistakes import DATE
 from climber.domain.run import Step
 from climber.domain.step_index import fields_of, plain
 from climber.evaluation.backtest.recordings import Recording, expected_calls
@@ -58,8 +60,12 @@ def _steps_by_tool(dev: Sequence[Recording]) -> dict[str, list[tuple[Recording, 
 
 def _chosen(recording: Recording, call: Step) -> set[str]:
     """The arguments that it did not copy from the conversation. A call's only argument is its decision, such
-    as a label, however often the model wavers. So is any argument of a call that is expected."""
+    as a label, however often the model wavers. So is any argument of a call that is expected, and a date."""
     given, expected = fields_of(call.input), expected_calls(recording.run) or []
     if len(given) < 2 or any(wanted["name"] == call.name for wanted in expected):
         return set()
-    return {path for path, values in given.items() if any(plain(v) not in recording.told for v in values)}
+    return {
+        path
+        for path, values in given.items()
+        if any(plain(value) not in recording.told and not re.match(DATE, str(value)) for value in values)
+    }

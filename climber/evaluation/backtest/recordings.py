@@ -188,7 +188,7 @@ def expected_calls(run: Run) -> list[dict[str, Json]] | None:
 def _can_check(recording: Recording, turn: Turn, fault: Finding, grade: AnswerGrader | None) -> bool:
     if fault.kind == RULE and turn.follows_error:  # It only reacts to the error.
         return False
-    if fault.kind in (*EXPECTED_CALLS, "extra_call"):  # A run that passed found another way.
+    if fault.kind in (*EXPECTED_CALLS, "extra_call", RULE):  # A run that passed found another way.
         return recording.run.outcome != "pass"
     if fault.kind in OBJECTIONS:
         return recording.recovery(fault) is not None

@@ -32,7 +32,7 @@ _GIVING_UP = re.compile(
     rf"\bplease (?:speak|talk) (?:to|with) (?:\w+ ){{0,3}}(?:{_PERSON}|agent|human|support)",
     re.I,
 )
-_SENTENCE = re.compile(r"\S+\s+\S+\s+\S|\s\S+[.!?]\s*$")
+_SENTENCE = re.compile(r"\S+\s+\S+\s+\S+\s+\S|\s\S+[.!?]\s*$")
 _LONGEST_ANSWER = 3  # words. A longer reply, or a sentence, is prose
 _LABEL_TRIM = " .\"'`*"
 

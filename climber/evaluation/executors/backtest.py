@@ -33,7 +33,7 @@ from climber.util.text import Json, digest
 
 UNTESTABLE = "untestable"
 
-_REVISION = 2  # of the checks. Raise it when they change, so that stored replies are checked again.
+_REVISION = 3  # of the checks. Raise it when they change, so that stored replies are checked again.
 
 
 class OutOfCallsError(Exception):

@@ -229,7 +229,7 @@ class BacktestNight(NightContext):
             f"Backtest: {len(library.dev):,} dev and {len(library.sealed):,} sealed runs can be asked again "
             f"of {self._executor.model_name}, in at most {counted(self.record.budget, 'call')}.",
             f"With {counted(runs, 'sealed run')}, {hope}.",
-            *(self._blind_spots() if self.record.searches else ()),
+            *self._blind_spots(),
         ]
 
     def _blind_spots(self) -> Iterator[str]:

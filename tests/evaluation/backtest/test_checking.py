@@ -206,3 +206,37 @@ def test_a_mistake_that_spans_tools_is_mended_by_the_expected_call_to_its_own_to
 )
 def test_a_hand_over_is_known_by_the_tools_name(tool, hands_over):
     assert turns_of(run_of((tool, {})))[0].gives_up == hands_over
+
+
+BY_CARD = [Rule(ArgumentIs("pay", "how", "value", ('"card"',)))]
+
+
+def test_a_run_that_passed_is_an_exception_to_a_rule_and_must_stay_as_it_is():
+    run = run_of(cash := ("pay", {"how": "cash"}), DONE)
+    assert replay(run, 1, cash, rules=BY_CARD)
+    assert not replay(run, 1, PAY, rules=BY_CARD)
+
+
+@pytest.mark.parametrize(("order", "passes"), [(17, True), (99, False)])
+def test_a_fix_has_to_keep_what_was_copied_from_the_conversation(order, passes):
+    run = run_of(("pay", PAY[1] | {"how": "cash", "order": 17}), DONE, outcome="fail")
+    assert replay(run, 1, ("pay", PAY[1] | {"order": order}), rules=BY_CARD) == passes
+
+
+def test_to_drop_the_faulty_one_of_two_calls_is_no_fix():
+    run = run_of(("pay", {"how": "cash", "note": "The second order."}), DONE, outcome="fail")
+    run.steps.insert(3, Step("tool", "pay", json.dumps(PAY[1]), "ok", False, 1))
+    assert replay(run, 1, ("pay", {"how": "card", "note": "The second order."}), rules=BY_CARD)
+    assert not replay(run, 1, PAY, DONE, rules=BY_CARD)
+
+
+def test_a_value_of_three_words_is_no_prose():
+    assert not replay(run_of(("get_weather", {"at": "Rio de Janeiro"})), 1, ("get_weather", {"at": "Lima"}))
+
+
+def test_a_date_that_the_base_keeps_getting_wrong_is_not_free():
+    library = library_of(
+        [run_of(("book", {"day": f"2031-06-{n}", "order": 17}), run_id=f"r{n}") for n in range(10, 22)]
+    )
+    wrong = [Step("tool", "book", json.dumps({"day": "2024-06-10", "order": 17}))]
+    assert find_free_arguments(library.dev, lambda cases: [wrong] * len(cases)) == {}
