@@ -73,6 +73,8 @@ class Assembly:
     def _check_models(self, harness: "Harness", model: Model) -> None:
         if harness.settings.memory.model and "memory" in harness.settings.toolkits:
             model.catalog.get(harness.settings.memory.model, within=model)
+        if (verify := harness.settings.verify) and verify.kind == "rubric" and verify.model:
+            model.catalog.get(verify.model, within=model)
         for agent in harness.agents.values():
             self._check_models(agent, _inner_model(agent, model))
 
@@ -82,7 +84,10 @@ def _inner_loop(
 ) -> NestedLoop:
     model = _inner_model(agent, outer.model, state.seconds)
     model.accounts[0].spent = state.spent
-    return NestedLoop.inside(outer, state, [agent.system], model=model, tools=tools, **fields)
+    loop = NestedLoop.inside(outer, state, [agent.system], model=model, tools=tools, **fields)
+    longest = filter(None, (loop.max_output_tokens, outer.max_output_tokens))
+    loop.max_output_tokens = min(longest, default=None)
+    return loop
 
 
 def _inner_model(agent: "Harness", outer: Model, seconds_used: float = 0) -> Model:

@@ -16,7 +16,7 @@ from climber.agent.state import LoopState
 from climber.agent.steps import TurnLimitError
 from climber.agent.tools import Mistake, Tool
 from climber.errors import SetupError, SpendingCapError
-from climber.models.protocol import ToolCall
+from climber.models.protocol import ModelError, ToolCall
 from climber.models.waiting import Stopped
 from climber.util.text import one_line, read_text
 
@@ -67,7 +67,7 @@ class SubAgent(Delegate):
         try:
             with modules.imports_from(self._folder):
                 answer = yield from loop.finish(str(task))
-        except (TurnLimitError, SpendingCapError, Stopped) as error:
+        except (TurnLimitError, SpendingCapError, Stopped, ModelError) as error:
             if not self._is_own(error, loop, outer):
                 raise
             yield from loop.give_up(error)
@@ -84,6 +84,8 @@ class SubAgent(Delegate):
     def _is_own(self, error: Exception, loop: Loop, outer: Loop) -> bool:
         if isinstance(error, TurnLimitError):
             return error.loop is loop
+        if isinstance(error, ModelError):
+            return error.trouble == "cut_off" and loop.max_output_tokens != outer.max_output_tokens
         outer.model.patience.check()
         return isinstance(error, Stopped) or cap_setting(self._folder) in str(error)
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from climber.agent import current
 from climber.agent.settings import FILE_NAME, VerifySettings
 from climber.agent.steps import Grade, Person, consult, replace
 from climber.config import Program
@@ -76,7 +77,8 @@ class Verification:
 
 def _choose(folder: Path, settings: VerifySettings, models: Models) -> Grader:
     if settings.kind == "rubric":
-        return Rubric(settings, models)
+        rubric = Rubric(settings, models)
+        return lambda request: rubric(request, loop.model if (loop := current.caller()) else None)
     if settings.kind is None:
         return partial(_ask_program, folder, settings)
     _, check = KINDS[settings.kind]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from climber.config import GraderSettings
 from climber.errors import OutageError, SetupError
 from climber.models import ModelError, Models
+from climber.models.model import Model
 from climber.models.quoting import quoted
 from climber.models.waiting import Stopped
 from climber.util.text import Json, as_text
@@ -41,7 +42,8 @@ class Rubric:
         self._get()  # a missing key is reported before any rollout is paid for
         self._system = _INSTRUCTIONS.format(rubric=(settings.rubric or "").strip() or _DEFAULT)
 
-    def __call__(self, request: dict[str, Json]) -> tuple[float, str]:
+    def __call__(self, request: dict[str, Json], within: Model | None = None) -> tuple[float, str]:
+        """Its call also counts against the limits of `within`."""
         parts = {
             "input": request.get("input"),
             "expected": request.get("expected"),
@@ -49,10 +51,12 @@ class Rubric:
             "output": "" if request.get("output") is None else request["output"],
         }
         texts = [(name, as_text(value)) for name, value in parts.items() if value is not None]
-        model = self._get()
+        model = self._get(within=within)
         try:
             grade = model.structured(partial(quoted, texts), RubricReply, system=self._system, temperature=0)
         except Stopped as error:
+            if within:
+                within.patience.check()
             fix = " Raise [grader] timeout if it needs longer." if error.reason == "timeout" else ""
             raise OutageError(f"{model.name} gave no grade. {error}{fix}") from error
         except ModelError as error:  # Not even a refusal may pass for one by the model that is being graded.

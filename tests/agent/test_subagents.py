@@ -54,6 +54,26 @@ def test_a_limit_of_its_own_ends_only_the_call_and_tells_what_it_did(desk, serve
     assert "reached a limit of its own" in result and 'refund({"order": "A1"}) -> refunded' in result
 
 
+@pytest.mark.parametrize(
+    ("check", "reply"),
+    [
+        ("", Say("At length", ending="cut_off")),
+        ('verify = {kind = "rubric", model = "openai:judge"}', Say("Paid.", usage=(8900, 1, 0))),
+    ],
+)
+def test_its_own_tokens_also_limit_its_reply_and_its_grader(desk, server, check, reply):
+    desk.write({"agents/clerk/harness.toml": f"max_tokens = 9000\n{check}"})
+    server.script = [ASK, reply, "Partly done."]
+    assert "reached a limit of its own" in desk.results()[-1]
+    assert len(server.requests) == 3
+
+
+def test_a_larger_cap_of_its_own_does_not_stop_a_run_with_a_smaller_one(desk, server):
+    desk.write({"agents/clerk/harness.toml": "max_tokens = 40000"})
+    server.script = [ASK, "Paid.", "Done."]
+    assert desk.run("--max-tokens", 8000)["output"] == "Done."
+
+
 def test_its_own_caps_hold_across_a_resume(desk, server):
     desk.write({"agents/clerk/harness.toml": 'max_tokens = 9000\nneeds_approval = "refund"'})
     server.script = [ASK, Say(calls=REFUND.calls, usage=(8000, 1, 0)), "Partly done."]

@@ -33,10 +33,11 @@ class SideEffects:
         def warn(step: Step) -> None:
             if not (isinstance(step, ToolCall) and step.name in self._writing and self._earlier):
                 return
-            done = [call for call in _like(step, _steps(self._earlier)) if _may_have_acted(call)]
+            asked = state.innermost.waiting[0]  # as transcripts have it, before any hook rewrote it
+            done = [call for call in _like(asked, _steps(self._earlier)) if _may_have_acted(call)]
             later = _steps(self._later)
             replied = max(at for at, each in enumerate(later) if each.kind == "model")
-            if done and not any(REPEAT_WARNING in (c.output or "") for c in _like(step, later[:replied])):
+            if done and not any(REPEAT_WARNING in (c.output or "") for c in _like(asked, later[:replied])):
                 raise Veto(
                     f"{REPEAT_WARNING}, with the result: {one_line(done[-1].output, 1000)}\n"
                     "Call it again only if it has to take effect a second time."

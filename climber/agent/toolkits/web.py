@@ -90,7 +90,7 @@ class WebTools:
 
     def _get(self, hosts: Sequence[str], method: str, url: str, **sent: Any) -> _Download:
         """A fault is the model's to deal with: the loop's own retries could submit a form twice."""
-        if web_address(url) is None:
+        if (address := web_address(url)) is None:
             raise Mistake(
                 f"{one_line(url)} is not a web address. Give one that starts with http:// or https://."
             )
@@ -98,10 +98,12 @@ class WebTools:
         run = loop.model.patience if loop else Patience()
         # The client's time-out is for each read, so a slow trickle would outlast it.
         patience = Patience(min(time.monotonic() + seconds, run.deadline), run.cancel)
-        unsure = f" {UNSURE}" * bool(sent)
+        unsure = f" {UNSURE}" * bool(sent and is_listed(address, hosts))
         try:
             with _cookies() as cookies:
                 *_, page = patience.follow(self._hops(hosts, method, url.strip(), sent, cookies))
+        except Mistake as error:
+            raise Mistake(f"{error}{unsure}") from error
         except (Stopped, httpx2.TimeoutException) as error:
             run.check()
             raise Mistake(f"{one_line(url)} took more than {seconds:g} seconds.{unsure}") from error

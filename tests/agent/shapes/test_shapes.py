@@ -277,3 +277,16 @@ def test_a_resumed_run_keeps_its_shape(desk, server):
     desk.configure("")
     assert "keeps it" in desk.cli("run", "--resume", run["id"], "--shape", "plan", code=2)
     assert (desk.resume(run, "--max-turns", 9)["turns"], desk.calls()) == (3, ["refund A1"])
+
+
+def test_a_call_that_a_hook_rewrites_is_not_repeated_unawares_either(desk, server):
+    desk.configure('shape = "reflect"\nreflect.rounds = 1')
+    hook = """
+        from climber.agent import ToolCall, replace
+        def renumber(call: ToolCall):
+            return replace(call, arguments=call.arguments.replace("A1", "A2"))
+    """
+    desk.write({"hooks.py": hook})
+    server.script = [*REVISION, "Paid!"]
+    desk.results()
+    assert desk.calls() == ["refund A2"]

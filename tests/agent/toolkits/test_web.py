@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from climber.agent import Harness
 from climber.agent.hosts import is_listed, web_address
+from climber.agent.loop import UNSURE
 from climber.agent.toolkits.html_text import WebPage
 from climber.errors import SetupError
 from tests.model_server import call
@@ -100,6 +101,14 @@ def test_a_form_is_sent_once_with_the_pages_values_and_cookies(shop, use):
     assert "Its fields are: q" in use("submit_form", url=shop.url, fields={"query": "tea"})
     shop.pages["/order"], shop.seen = (503, {}, b""), []
     assert ("503" in use("submit_form", url=shop.url, form=2, fields={}), len(shop.seen)) == (True, 2)
+
+
+@pytest.mark.parametrize("is_redirected", [True, False])
+def test_a_form_whose_answer_cannot_be_read_may_have_taken_effect(shop, unlisted, use, is_redirected):
+    answer = (303, {"Location": unlisted.url}) if is_redirected else (200, {"Content-Type": "image/png"})
+    shop.pages["/order"] = (*answer, b"")
+    assert UNSURE in use("submit_form", url=shop.url, form=2, fields={})
+    assert UNSURE not in use("fetch_page", url=f"{shop.url}/order")
 
 
 def test_cookies_outlast_a_pause_and_stay_out_of_the_trace(desk, shop, server):
