@@ -38,8 +38,9 @@ class Site:
             yield load_config(self.root)
 
     def follow_cases(self, config: Config) -> None:
-        """Within a turn: hides what has joined the holdout since the store last saw the case file."""
-        seen = (config.cases_path, stamp(config.cases_path), config.settings.cases.columns)
+        """Within a turn: hides what has joined the holdout since the store last saw the cases' sides."""
+        stamps = stamp(config.cases_path), stamp(config.sides_path)
+        seen = (config.cases_path, stamps, config.settings.cases.columns)
         if seen == self._cases_seen or not self.store.path.exists():
             return
         sync_cases(config, self.store)

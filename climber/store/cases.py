@@ -105,6 +105,7 @@ def seen_cases(connection: Connection, cases: list[Case]) -> set[str]:
     query = """
         SELECT case_id, input_keys FROM internal.runs
         WHERE origin = 'rollout' OR run_id IN (SELECT run_id FROM internal.analyzed)
+            OR run_id IN (SELECT run_id FROM internal.run_sides WHERE NOT sealed)
     """
     runs = connection.execute(query).fetchall()
     ids, keys = (

@@ -21,7 +21,7 @@ _NAMED = """named AS (
 _SOURCES = f"""
     WITH {_NAMED}, marked AS (
         SELECT
-            n.*, agent, outcome != 'unknown' OR expected IS NOT NULL AS rated,
+            n.*, outcome != 'unknown' OR expected IS NOT NULL AS rated,
             run_id IN (FROM internal.holdout_runs) AS withheld,
             run_id IN (SELECT run_id FROM internal.run_sides WHERE sealed) AS sealed,
             run_id IN (SELECT run_id FROM internal.analyzed)
@@ -58,7 +58,8 @@ class SourceRun(NamedTuple):
 
 def sample_sources(connection: Connection, agent: str | None) -> list[SourceRun]:
     """In a fixed random order. Rated runs come first, and each session or task before any one's second."""
-    query = f"{_SOURCES} AND ($2 IS NULL OR coalesce(agent, '') = $2) ORDER BY rated DESC, turn, md5(name)"
+    named = "SELECT run_id FROM internal.run_agents a WHERE $2 IN (a.name, coalesce(own_name, ''))"
+    query = f"{_SOURCES} AND ($2 IS NULL OR run_id IN ({named})) ORDER BY rated DESC, turn, md5(name)"
     return [SourceRun(*row) for row in connection.execute(query, [False, agent]).fetchall()]
 
 

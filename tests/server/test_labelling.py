@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from climber.util.text import input_key
 from tests.analysis.runs import Project, call, several
 from tests.server.sites import site_of
 
@@ -98,3 +99,20 @@ def test_a_run_of_the_holdout_takes_no_label_and_makes_no_case(project):
         assert site.get(f"/runs/{run.run_id}/case").status == 404
         page = site.get("/labels")
     assert "7 runs to label" in page.text and run.input not in page.text
+
+
+def test_a_running_site_hides_a_run_once_the_list_of_sides_holds_its_case_out(project, site):
+    run = project.unrated[0]
+    (project.root / "climber.toml").write_text("")
+    (project.root / "cases.jsonl").write_text(json.dumps({"input": run.input}) + "\n")
+    for side, status in (("dev", 200), ("holdout", 403)):
+        (project.root / "climber.split.json").write_text(json.dumps({side: [input_key(run.input)]}))
+        assert site.get(f"/runs/{run.run_id}").status == status
+
+
+def test_a_project_with_another_tools_suite_is_not_offered_a_case(project, site):
+    address = f"/runs/{project.unrated[0].run_id}"
+    assert "Make a case" in site.get(address).text
+    (project.root / "climber.toml").write_text('[evals]\npytest = "evals"\n')
+    page = site.get(address)
+    assert page.status == 200 and "Make a case" not in page.text

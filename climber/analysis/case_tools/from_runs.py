@@ -13,7 +13,7 @@ from climber.domain.run import Run, Step
 from climber.domain.speakers import kept_calls
 from climber.domain.step_index import StepIndex, is_read_only
 from climber.errors import SetupError
-from climber.graders import tool_calls
+from climber.graders import KINDS, tool_calls
 from climber.graders.answers import parsed
 from climber.graders.cluster_check import ClusterCheck
 from climber.store import Connection, drafting
@@ -65,6 +65,7 @@ class Expectations:
     def __init__(self, connection: Connection, grader: GraderSettings | None, only: Expect | None) -> None:
         self._connection, self._only = connection, only
         self._kind = "tool_calls" if only == "calls" or grader is None else grader.kind
+        self._needs_calls = only == "calls" or (grader is not None and grader.kind == "tool_calls")
         self.tools = drafting.called_tools(connection)
         chosen = grader.read_only if grader else None
         self.read_only = guess_read_only(self.tools) if chosen is None else chosen
@@ -89,11 +90,10 @@ class Expectations:
 
     def _answers(self, run: Run, case_input: Json) -> Iterator[Json]:
         takes_calls = self._kind == "tool_calls" and bool(self.tools)
-        if run.expected is not None and not self.are_calls(run.expected):
-            yield run.expected
-            return
-        if run.expected is not None:
+        if run.expected is not None and self.are_calls(run.expected):
             yield self._changing([(call["name"], call.get("arguments")) for call in run.expected])
+        elif run.expected is not None and not self._needs_calls:
+            yield run.expected
         twin = None if run.outcome == "pass" else drafting.passing_twin(self._connection, run.run_id)
         for passed in [run] if run.outcome == "pass" else load_runs(self._connection, [twin] if twin else []):
             if takes_calls:
@@ -111,6 +111,10 @@ class Expectations:
         ]
 
     def _fails(self, run: Run, expected: Json) -> bool:
+        # A pattern is not run here, as it may never end.
+        if self._kind in ("exact", "contains", "json") and tool_calls.check(expected):
+            grade, check = KINDS[self._kind]
+            return not check(expected) and not grade({"expected": expected, "output": run.output})[0]
         if not self.are_calls(expected):
             return False
         request = {"messages": to_messages(run.steps), "output": run.output, "read_only": self.read_only}

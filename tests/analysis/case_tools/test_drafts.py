@@ -312,3 +312,27 @@ def test_drafts_from_the_airline_traces_make_a_case_file_that_a_night_accepts(ma
     assert desk.sql("SELECT count(*) FROM cluster_runs JOIN runs USING (run_id) WHERE split = 'holdout'") == [
         (0,)
     ]
+
+
+def test_a_traces_own_expected_is_passed_over_where_the_grader_cannot_use_it(desk):
+    desk.add([talk(1, expected="Refunded")])
+    [row] = draft_run(load_config(desk.folder), "t1").drafts
+    assert row["expected"] == [{"name": "refund", "arguments": {"order": "A1"}}]
+
+
+def test_a_run_that_passed_is_not_drafted_with_an_answer_that_it_fails(desk):
+    (desk.folder / "climber.toml").write_text('[grader]\nkind = "exact"\n')
+    desk.add([run(run_id="p", outcome="pass", expected="Paris", output="It is Paris.")])
+    assert draft_run(load_config(desk.folder), "p").drafts[0]["expected"] == "It is Paris."
+
+
+def test_an_agent_that_is_named_after_its_file_can_be_sampled(desk):
+    for name in ("support", "sales"):
+        asked = ({"role": "user", "content": f"{name} {n}"} for n in range(2))
+        traces = (
+            {"messages": [each, {"role": "assistant", "content": "Done"}], "score": 1} for each in asked
+        )
+        (desk.folder / f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in traces))
+        cli(desk.folder, "ingest", f"{name}.jsonl")
+    draft(desk, "--sample", 4, "--agent", "support")
+    assert sorted(row["input"] for row in written(desk).values()) == ["support 0", "support 1"]

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from climber.analysis.case_tools.splitting import balance
 from climber.config import load_config
 from climber.domain.case import Case
+from tests.analysis.runs import Project
+from tests.analysis.runs import run as made_run
 
 ASKED = [f"where is parcel {n}" for n in range(24)]
 
@@ -125,3 +127,13 @@ def test_groups_stay_together_and_each_answer_is_on_both_sides_in_proportion(row
     for answer, count in Counter(case.expected for case in cases if not groups).items():
         held = sum(found[case.id] == "holdout" for case in cases if case.expected == answer)
         assert count < 3 or abs(held - count * wanted / len(cases)) <= 1
+
+
+def test_a_case_whose_run_a_person_has_labelled_stays_dev(tmp_path, run):
+    with_cases(tmp_path, "cases.jsonl", lines('{"input": "ASK"}'))
+    dev = [case for case in load_config(tmp_path).load_cases() if case.split == "dev"][:4]
+    Project(tmp_path).add(seen := [made_run(input=case.input) for case in dev])
+    for each in seen:
+        run(tmp_path, "label", each.run_id, "--fail")
+    run(tmp_path, "cases", "split", "--share", 0.8)
+    assert {sides(tmp_path)[case.id] for case in dev} == {"dev"}
