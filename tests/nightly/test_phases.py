@@ -138,6 +138,14 @@ def test_spare_rollouts_give_a_halving_edit_that_relapsed_at_first_another_look(
     assert sum(Unlucky(seed, {"fault 0": ["half"]}, 0.05, 900).night() == ["half"] for seed in range(6)) >= 3
 
 
+def test_the_log_does_not_call_an_edit_dropped_while_it_may_still_be_kept():
+    world, notes = World(0, {"fault 0": ["left", "right"]}, 0), []
+    world.note = notes.append
+    world.night()
+    fates = [note.split(":")[0].strip() for note in notes if ": left" in note]
+    assert [fate.partition(" ")[2] for fate in fates] == ["not kept yet", "kept"]
+
+
 def test_a_clusters_only_edit_outlasts_two_relapses_although_no_rollout_is_spare():
     class OneIdea(World):
         relapses = 2

@@ -118,5 +118,6 @@ class Search:
         self.report(state.edits[edit])
 
     def report(self, edit: Candidate) -> None:
-        fate = "kept" if edit.state == "stacked" else edit.state
+        may_return = edit.state == "dropped" and edit.may_combine
+        fate = "kept" if edit.state == "stacked" else "not kept yet" if may_return else edit.state
         self.runner.note(f"  {edit.id} {fate}: {one_line(edit.title, 60)} ({edit.reason or 'not run'})")

@@ -87,7 +87,8 @@ def _propose(study: Study, folder: Path) -> Proposal:
                 return Proposal(lesson.title, lesson.reason, tool, risks=tuple(filter(None, risks)))
         if lesson.text:
             homeless[lesson.about] = None
-    return Proposal(fault=study.advice or _why_not(study, list(homeless), bool(said)))
+    has_said = bool(said) or conventions.has_convention(study)
+    return Proposal(fault=study.advice or _why_not(study, list(homeless), has_said))
 
 
 def _why_not(study: Study, homeless: list[str | None], has_said: bool) -> str:

@@ -74,7 +74,7 @@ def test_what_the_prompt_says_is_not_said_again_for_each_argument(teach):
     added, _ = teach(DATES, WEEKDAYS)
     again, proposal = teach(DATES, WEEKDAYS, f"{PROMPT}{added}\n")
     assert again == ""
-    assert "built-in analyst" in proposal.fault
+    assert "has nothing to add" in proposal.fault
 
 
 def test_one_stray_phrase_among_many_does_not_hide_the_day(teach):
