@@ -367,6 +367,8 @@ def costs(evidence: Evidence) -> list[tuple[str, str, str, str]]:
         ("Dollars", "usd", "${:,.4f}"),
     ):
         before, after = getattr(evidence.base_cost, field), getattr(evidence.cost, field)
+        if field == "characters" and before == after == 0:  # It answers with calls alone.
+            continue
         if before is not None and after is not None:
             rows.append(
                 (

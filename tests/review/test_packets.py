@@ -31,6 +31,14 @@ def test_reply_length_is_shown_where_no_tokens_are_reported(make, tmp_path):
         assert "60 times as long" in path.read_text()
 
 
+def test_an_agent_that_never_says_anything_has_no_reply_length(make):
+    project = make(agent='answer = lambda request: {"output": ""}', cases=15)
+    project.branch("edit", {"prompt.md": "other\n"})
+    cli(project, "evaluate", "edit", "--budget", 10)
+    packet = cli(project, "review").output
+    assert "Seconds" in packet and "Reply length" not in packet
+
+
 def project_with(make, sides):
     """Each topic is asked in three wordings. `sides` gives their splits, by initial."""
     rows = [
