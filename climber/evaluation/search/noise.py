@@ -54,8 +54,10 @@ class NoiseFit:
     def _on_base(self, tallies: Mapping[str, Tally], lasting: Set[str]) -> tuple[float, float]:
         """The shares of cases that go badly there for good, and by chance."""
         state = self._state
-        firsts = [r for r in state.results.firsts(BASE) if any(not row[0] for row in tallies.get(r.case, ()))]
-        clusters = (state.cluster_of.get(result.symptoms) for result in firsts if result.failed)
+        bad = {case: row[1] for case, tally in tallies.items() for row in tally if not row[0]}
+        firsts = [result for result in state.results.firsts(BASE) if result.case in bad]
+        # A run that failed only by one of the base's known faults has not gone badly.
+        clusters = (state.cluster_of.get(r.symptoms) for r in firsts if r.failed and bad[r.case])
         for_good = [0.8 if cluster and cluster.id in lasting else 0.2 for cluster in clusters]
         cases = len(firsts) + 12
         return (sum(for_good) + 1) / cases, (len(for_good) - sum(for_good) + 1) / cases
