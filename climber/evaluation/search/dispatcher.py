@@ -83,8 +83,10 @@ class Dispatcher:
 
     @property
     def width(self) -> int:
-        """The jobs that a step is widened to. Narrow steps need fewer rollouts, but more time."""
-        return self._runner.width if self._runner.is_slow else min(self._runner.width, policy.NARROW_WORKERS)
+        """The jobs that a step is widened to. One result often settles a step, so the rest are partly
+        wasted. That pays only with a slow agent, and enough workers to save much time."""
+        workers = self._runner.width
+        return workers if self._runner.is_slow and workers >= policy.MIN_WORKERS_TO_WIDEN else 1
 
     @property
     def is_wide(self) -> bool:

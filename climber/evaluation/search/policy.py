@@ -45,7 +45,7 @@ DOMINANT_FAILURE_SHARE = 0.6  # a cluster with more of the base's failures would
 MIN_GROWTH_Z = 2.5  # standard errors by which a cluster must grow with edits, since many are tested
 
 # Workers
-NARROW_WORKERS = 2  # the most that a quick agent gets: narrow steps need fewer rollouts
+MIN_WORKERS_TO_WIDEN = 3  # a step. With two, that costs about 6% of a small night's gain
 WIDE_WORKERS = 8  # from which a slow agent's steps overlap, or most workers would be idle
 WORKERS_PER_STEP = 4  # for each screen or rerun. Each is on another version, and so starts another agent
 # Idle workers sample ahead. Such a sample lacks the edits that come later, and so checks fewer of them.
