@@ -6,7 +6,7 @@ Any larger set does at least as well, so a run with many edits tells of all its 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, dropwhile
 from typing import Literal
 
 import numpy as np
@@ -52,8 +52,8 @@ class EditEffects:
         logs = np.log(np.outer(cure, helps))[..., None] + np.log(recurrence_prior)
         for version, (shown, clear) in counts.items():
             logs = logs + (shown * np.log(_RATES) + clear * np.log1p(-_RATES))[self._levels(version)]
-        weights = np.exp(logs - logs.max()).sum(2)
-        self._weights = weights / weights.sum()  # by the set that cures, then the set that helps
+        self._joint = np.exp(logs - np.logaddexp.reduce(logs, None))
+        self._weights = self._joint.sum(2)  # by the set that cures, then the set that helps
 
     def chance(self, version: EditSet, aim: Aim) -> float:
         return float(self._weights[self._levels(version) >= (2 if aim == "cure" else 1)].sum())
@@ -82,6 +82,30 @@ class EditEffects:
         """The sets, by how likely each is to be the smallest that reaches the aim."""
         chances = self._weights.sum(1) + (self._weights[0] if aim == "help" else 0)
         return [self._sets[at] for at in np.argsort(-chances, kind="stable") if at]
+
+    def next_to_run(self, aim: Aim) -> EditSet:
+        """The likeliest sets are joined one after another. Of those unions and the sets themselves, it is the
+        one whose next run would tell most. Once a set seems to work, it is that set or a part of it. Where
+        clear runs could be luck, it is no edit at all."""
+        ranked = list(dropwhile(lambda edits: not self.can_run(edits), self.ranked(aim))) or [BASE]
+        if self.seems_to_reach(best := ranked[0], aim):
+            parts = [edits for edits in ranked if edits < best and self.chance(edits, aim) >= policy.UNLIKELY]
+            ranked = (parts or ranked)[:1]
+        unions = ranked[:1]
+        for edits in ranked:
+            if not edits <= unions[-1] and self.can_run(unions[-1] | edits):
+                unions.append(unions[-1] | edits)
+        options = [*unions, *filter(self.can_run, ranked[1:3])]
+        chosen = max(options, key=lambda edits: self._information(edits, aim))
+        return BASE if self.lacks_control(chosen) else chosen
+
+    def _information(self, version: EditSet, aim: Aim) -> float:
+        """What one more run tells of which set reaches the aim: their mutual information."""
+        shown = (self._joint * _RATES[self._levels(version)]).sum(2)
+        shown, weights = (each.sum(1) if aim == "cure" else each.ravel() for each in (shown, self._weights))
+        rates = np.append(shown / np.maximum(weights, 1e-300), shown.sum()).clip(1e-9, 1 - 1e-9)
+        entropies = -rates * np.log(rates) - (1 - rates) * np.log1p(-rates)
+        return float(entropies[-1] - weights @ entropies[:-1])
 
     def _levels(self, version: EditSet) -> NDArray[np.intp]:
         """The index in `_LEFT` of what this version does, under each explanation."""

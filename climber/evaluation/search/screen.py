@@ -82,7 +82,7 @@ def screen(
                 is_over
                 or not trial.goes_on(chance, spent)
                 or chance >= policy.SURE
-                or found.effects.lacks_control(chosen)
+                or found.effects.next_to_run(aim) != chosen
             ):
                 break
         trial.finish(chance)

@@ -39,30 +39,11 @@ class Trial:
             self._study.tell(self._trial, chance)
 
 
-class LikeliestSetSampler(optuna.samplers.BaseSampler):
-    """Chooses the edits whose trial would best split what is still believed of them.
-
-    It joins the sets that are likeliest to reach the aim, one after another, and takes the union whose chance
-    is nearest to even. So all of a cluster's edits run together at first, and fewer as one set stands out.
-    Once a pair seems to work, it tries the likelier of the two alone. Where clear runs could be luck, it runs
-    no edit at all.
-    """
+class InformationSampler(optuna.samplers.BaseSampler):
+    """Chooses the edits whose next run would tell most of which set reaches the aim."""
 
     def __init__(self, effects: EditEffects, aim: Aim) -> None:
-        ranked = list(itertools.dropwhile(lambda edits: not effects.can_run(edits), effects.ranked(aim))) or [
-            BASE
-        ]
-        if effects.seems_to_reach(best := ranked[0], aim):
-            parts = [
-                edits for edits in ranked if edits < best and effects.chance(edits, aim) >= policy.UNLIKELY
-            ]
-            ranked = (parts or ranked)[:1]
-        unions = ranked[:1]
-        for edits in ranked:
-            if not edits <= unions[-1] and effects.can_run(unions[-1] | edits):
-                unions.append(unions[-1] | edits)
-        chosen = min(unions, key=lambda edits: abs(effects.chance(edits, aim) - 0.5))
-        self._chosen = BASE if effects.lacks_control(chosen) else chosen
+        self._chosen = effects.next_to_run(aim)
 
     def infer_relative_search_space(self, *_: object) -> dict[str, BaseDistribution]:
         return {}
@@ -89,7 +70,7 @@ class Trials:
         return self._ask(purpose, version, BASE, self._batches)[0]
 
     def ask_screen(self, stack: EditSet, effects: EditEffects, aim: Aim) -> tuple[Trial, EditSet]:
-        return self._ask("screen", stack, effects.edits, LikeliestSetSampler(effects, aim))
+        return self._ask("screen", stack, effects.edits, InformationSampler(effects, aim))
 
     def ask_among(self, stack: EditSet, edits: EditSet, *, everything: bool) -> tuple[Trial, EditSet]:
         """A trial of the combination of these edits that TPE thinks best, or of them all."""

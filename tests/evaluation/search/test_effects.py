@@ -33,3 +33,12 @@ def test_a_set_that_has_run_only_beside_others_is_not_yet_known_to_work():
     found = effects({"": (6, 0), "bcd": (6, 0), "abcd": (0, 9), "ab": (0, 9), "ac": (0, 9), "ad": (0, 9)})
     assert found.seems_to_reach(frozenset("a"), "cure")
     assert not found.reaches(frozenset("a"), "cure")
+
+
+def test_a_new_edit_runs_with_those_that_failed_but_not_with_one_that_would_blur_its_result():
+    def next_after(counts):
+        counts = {frozenset(edits): pair for edits, pair in counts.items()}
+        return EditEffects(["a", "b"], counts, EVEN, bool, 3).next_to_run("cure")
+
+    assert next_after({"": (4, 0), "a": (3, 0)}) == {"a", "b"}
+    assert next_after({"": (8, 0), "a": (5, 6)}) == {"b"}
