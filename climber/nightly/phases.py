@@ -66,7 +66,9 @@ def improve(night: NightContext) -> NightEnding | None:
     if waiting and search.can_try_more:
         classify(search)
         try_clusters(search, try_edits(search, waiting), "help")
-    while True:
+    reached = set()  # Without this, an edit could be kept and dropped on the same results for ever.
+    while (point := (search.state.results.size, len(search.state.edits), search.state.stack)) not in reached:
+        reached.add(point)
         night.failures.update()
         classify(search)
         review(search)

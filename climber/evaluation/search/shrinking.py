@@ -6,7 +6,7 @@ from climber.domain.candidate import IS_SPARE, Candidate
 from climber.domain.rollout import BASE, EditSet
 from climber.evaluation.search import policy
 from climber.evaluation.search.results import Experiment, RolloutJob, RolloutResult
-from climber.evaluation.search.screen import expected_gain, weigh
+from climber.evaluation.search.screen import expected_gain, pool_of, weigh
 from climber.evaluation.search.search import Search
 from climber.evaluation.search.state import SearchState
 from climber.evaluation.search.symptoms import Symptom, recurrence, shows, symptom_of
@@ -47,6 +47,9 @@ def review(search: Search) -> None:
             continue
         before, gain = sum(map(state.gain, kept)), expected_gain(search, found, edits)
         is_disproved = found.effects.chance(edits, "help") < 0.5 and not state.results.deterministic
+        if is_disproved:  # unless by the runs beside other edits, which their screen counted too
+            pool = [*kept, *pool_of(search, symptom_of(state, cluster))][: policy.MAX_POOL]
+            is_disproved = weigh(search, cluster, pool).effects.chance(edits, "help") < 0.5
         for edit in kept:
             state.edits[edit].dev_gain = gain * state.gain(edit) / before
             if is_disproved and edit in state.stack:
