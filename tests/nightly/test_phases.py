@@ -119,7 +119,9 @@ def test_edits_that_fail_alone_are_kept_together_and_the_spare_ones_left_out():
 
 
 def test_an_edit_that_halves_a_fault_is_kept_where_none_cures_it():
-    assert sum(World(seed, {"fault 0": ["half"]}, 0.05).night() == ["half"] for seed in range(6)) >= 5
+    stacks = [World(seed, {"fault 0": ["half"]}, 0.05).night() for seed in range(8)]
+    assert all("half" in stack for stack in stacks)
+    assert stacks.count(["half"]) > len(stacks) / 2  # About one in eight keeps a spare edit beside it.
 
 
 def test_spare_rollouts_give_a_halving_edit_that_relapsed_at_first_another_look():
@@ -254,3 +256,27 @@ def test_a_case_that_is_looked_into_keeps_the_edit_that_it_needs():
     assert looks
     for job, faults in looks:
         assert faults <= {world.state.edits[edit].cluster_id for edit in job.version}
+
+
+def test_two_workers_spend_no_more_on_screens_than_one_even_with_a_slow_agent():
+    def screened(width):
+        world = World(0, {"fault 0": ["useless", "useless", "cure"]}, 0.05)
+        world.width, world.is_slow = width, True
+        world.night()
+        return sum(not result.is_sample for result in world.state.results)
+
+    assert screened(1) == screened(2) < screened(4)
+
+
+def test_the_rounds_end_when_an_edit_is_kept_and_dropped_on_the_same_results(monkeypatch):
+    turns = []
+
+    def waver(search):
+        turns.append(search.state.stack)
+        assert len(turns) < 20
+        search.state.stack ^= {"e1"}
+        return True
+
+    monkeypatch.setattr("climber.nightly.phases.try_again", waver)
+    World(0, {"fault 0": ["cure"]}, 0.05).night()
+    assert len(set(turns)) == 2

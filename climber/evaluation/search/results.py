@@ -111,6 +111,13 @@ class Results:
         return len(self._scored)
 
     @property
+    def passing_share(self) -> float:
+        """Of runs that neither one fault nor one edit's harm touches. The latest samples give it, but it
+        counts as a half at least, since the night may yet mend their other faults."""
+        latest = self.samples[-2 * policy.SAMPLE_CASES :]
+        return max(0.5, sum(result.passed for result in latest) / max(1, len(latest)))
+
+    @property
     def noisy(self) -> bool:
         """Whether a case has been seen to go differently on the same files."""
         return self._flips > 0

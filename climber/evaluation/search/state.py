@@ -79,9 +79,10 @@ class SearchState:
             runs = [result for result in self.results.of(case) if result.version.isdisjoint(fixes)]
             if first := next((result for result in runs if result.shows(cluster.signatures)), None):
                 others = [result for result in runs if result is not first]
-                lead += sum(not r.version and r.shows(cluster.signatures) for r in others)
+                showings = [r for r in others if (r.symptoms | r.survived) & cluster.signatures]
+                lead += sum(not result.version for result in showings)
                 passes = sum(result.passed and not result.survived for result in others)
-                again = sum(result.shows(cluster.signatures) for result in others)
+                again = len(showings)
                 lead -= passes > again
                 later_lead += (
                     0 if first.version else max(-policy.CLEAR_LEAD, min(again - passes, policy.CLEAR_LEAD))

@@ -44,7 +44,7 @@ class Symptom:
                 survived[self.extra(result)] += 1
         # Now and then a run passes in spite of the symptom. If they all do, the edits have made it harmless.
         for edits, count in survived.items():
-            seen[edits] += [False] * count * (count > 1 + 2 * sum(seen[edits]))
+            seen[edits] += [False] * count * (count > 2 + 2 * sum(seen[edits]))
         return {edits: (sum(each), len(each) - sum(each)) for edits, each in seen.items()}
 
     @property
@@ -133,16 +133,19 @@ def recurrence(state: SearchState, symptom: Symptom) -> float:
 
 
 def share_of_runs(state: SearchState, symptom: Symptom) -> float:
-    """How much of the score it costs. Only samples count, since other runs were chosen for having failed."""
-    signatures, own = symptom.cluster.signatures, symptom.own
-    unmended, current = (
-        [result.shows(signatures) for result in state.results.samples if result.version & own == edits]
-        for edits in (BASE, symptom.kept)
-    )
-    share = max(sum(unmended), 0.5) / (len(unmended) + 1)
+    """How much of the score it costs. Only samples count, since other runs were chosen for having failed.
+    Those in which another fault hid it do not, or a fault at a late step would seem rare."""
+    cluster = symptom.cluster
+    first = None if cluster.kind == UNEXPLAINED else next(iter(symptom.first.values()), None)
+    seen: dict[EditSet, list[bool]] = defaultdict(list)
+    for result in state.results.samples:
+        if not (first and result.failed and shows(state, result, cluster, first) is None):
+            seen[result.version & symptom.own].append(result.shows(cluster.signatures))
+    unmended, current, otherwise = seen[BASE], seen[symptom.kept], state.results.passing_share
+    share = otherwise * max(sum(unmended), 0.5) / (len(unmended) + 1)
     if symptom.kept:  # Until enough samples have these edits, what their screens found stands in for them.
         left = max(0.0, share - sum(map(state.gain, symptom.kept)))
-        return (sum(current) + left * policy.SAMPLE_CASES) / (len(current) + policy.SAMPLE_CASES)
+        return (otherwise * sum(current) + left * policy.SAMPLE_CASES) / (len(current) + policy.SAMPLE_CASES)
     if symptom.cluster.kind == UNEXPLAINED:  # It is one case of many, which have fewer causes than that.
         share *= sum(cluster.kind == UNEXPLAINED for cluster in state.clusters.values()) ** 0.5
     return share

@@ -89,10 +89,11 @@ class Trimmer:
         least = max(policy.MIN_PROBE_INFORMATION, float(fresh @ fresh) if can_sample else 0)
         options = {}
         for case in cases[: most + most // 2]:
-            needs = self._needs(case)
+            needs, told = self._needs(case), sum(bad + good for _, bad, good in harm.tallies[case])
+            unhidden = min(1, (told + 1) / len(state.results.of(case)))  # by the base's own faults
             for version in self._versions(case, {e: c for e, c in blames[case].items() if needs[e] < 1}):
                 # Without an edit that it needs, the case fails in its old way, which tells nothing of harm.
-                telling = math.prod(1 - needs[edit] for edit in stack - version)
+                telling = unhidden * math.prod(1 - needs[edit] for edit in stack - version)
                 lesson = harm.lesson(case, version - self._untracked)
                 options[RolloutJob(version, case, "trim")] = lesson * math.sqrt(telling)
         jobs = _most_telling(options, most, least)
@@ -144,8 +145,9 @@ class Trimmer:
         )
 
     def risk(self, rollouts: int) -> float:
-        """The share of cases that a new edit is expected to break, unnoticed after this many rollouts."""
-        return self._harm.unnoticed(rollouts // 6)  # The rest go to screens and reruns.
+        """The score that a new edit is expected to cost, by harm that this many rollouts will not show."""
+        samples = rollouts // 3  # The rest go to screens and reruns.
+        return self._state.results.passing_share * self._harm.unnoticed(samples)
 
     def unresolved(self) -> float:
         """The share of cases that the stack is expected to break."""
@@ -219,18 +221,18 @@ class Trimmer:
             )
             well = result.passed or (score > bar and score >= max(scores) - policy.MIN_SCORE_DROP)
             cluster = state.cluster_of.get(result.symptoms)
+            rules = self._basis.chance_rules
+            keeps_rules = bool(rules) and rules <= result.kept_rules
             if not well and cluster and cluster.id in self._basis.excused:
                 fixes = state.fixes(cluster.id)
                 best = max((r.score or 0 for r in results if r.version.isdisjoint(fixes)), default=0)
                 # Where the agent is noisy, a case with the fault may have passed by luck.
                 is_known = best <= score + policy.MIN_SCORE_DROP or (state.results.noisy and best == 1)
-                well = (
-                    is_known
-                    and bool(self._basis.chance_rules)
-                    and self._basis.chance_rules <= result.kept_rules
-                )
+                well = is_known and keeps_rules
                 if is_known and not well:
                     continue
+            elif keeps_rules and not (well or any(scores)):
+                continue  # Most likely a fault of the base that has yet to be named.
             tally = with_run(tally, result.version - self._untracked, well)
         return latest(tally)
 

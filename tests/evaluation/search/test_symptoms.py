@@ -4,7 +4,7 @@ from climber.domain.candidate import Candidate
 from climber.domain.finding import Cluster
 from climber.evaluation.search.results import RolloutResult
 from climber.evaluation.search.state import SearchState
-from climber.evaluation.search.symptoms import symptom_of
+from climber.evaluation.search.symptoms import share_of_runs, symptom_of
 
 FAULT = Cluster("fault", "fault", "feedback", None, frozenset(["fault"]), 1)
 
@@ -47,3 +47,23 @@ def test_a_fault_that_another_hides_on_the_base_is_lasting_once_it_recurs_on_the
 
 def test_recurring_only_with_an_edit_does_not_make_a_fault_the_bases_own():
     assert state_after(("a", [], "elsewhere"), *[("a", ["other"], "fault")] * 4).lasting(FAULT) is None
+
+
+def test_a_symptom_that_recurs_in_runs_which_pass_in_spite_of_it_is_lasting():
+    state = state_after(("a", [], "fault"), ("a", [], None), ("a", [], None))
+    assert state.lasting(FAULT) is None
+    for result in state.results.of("a")[1:]:
+        result.survived = FAULT.signatures
+    assert state.lasting(FAULT) is True
+
+
+def test_runs_that_end_before_a_faults_step_do_not_make_it_seem_rare():
+    late = Cluster("fault", "fault", "tool_error", "notify", FAULT.signatures, 1)
+    reaching = [(f"r{n}", [], "fault" if n % 2 else None) for n in range(10)]
+    shares = []
+    for ended_early in (0, 20):
+        state = state_after(*reaching, *[(f"e{n}", [], "elsewhere") for n in range(ended_early)])
+        for result in state.results:
+            result.tools = frozenset(["notify"] if result.case.startswith("r") else [])
+        shares.append(share_of_runs(state, symptom_of(state, late)))
+    assert shares[0] == shares[1] > 0.2
