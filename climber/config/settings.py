@@ -1,104 +1,36 @@
-"""climber.toml: its settings, their defaults, and where it is."""
+"""The settings of climber.toml, with their defaults."""
 
-import difflib
 import math
 import posixpath
 import re
-import shlex
-import tomllib
-from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic import model_validator as rule
-from pydantic_core import ErrorDetails
 
-from climber.domain.case import Case, Split
-from climber.domain.case_file import COLUMNS, load_cases, load_sides
-from climber.errors import SetupError
-from climber.util.syntax_hints import syntax_advice
-from climber.util.text import fold, read_text
+from climber.config.values import (
+    Command,
+    Dollars,
+    Function,
+    GraderKind,
+    ModelName,
+    Paths,
+    Seconds,
+    Strings,
+    VariableName,
+    as_ids,
+    as_variable,
+    as_words,
+    shaped,
+    split_editable,
+    valid_columns,
+    valid_editable,
+    valid_regex,
+)
 
 FILE_NAME = "climber.toml"
 _MODULE_FILES = [top + "{}" + end for top in ("", "src/") for end in (".py", "/__init__.py", "/__main__.py")]
-
-
-def _shaped(pattern: str, example: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f'"{value}" should look like "{example}"')
-        return value
-
-    return AfterValidator(check)
-
-
-def _regex(value: str) -> str:
-    try:
-        re.compile(value)
-    except re.error as error:
-        raise ValueError(f'"{value}" is not a regular expression ({error})') from error
-    return value
-
-
-def split_editable(entry: str) -> tuple[str, str | None]:
-    """The glob, and the string in its files where one is named, as in `prompts.py:SYSTEM_PROMPT`."""
-    named = re.fullmatch(r"(.+\.\w+):([\w$.]+)", entry)
-    return (named[1], named[2]) if named else (entry, None)
-
-
-def _editable(entries: list[str]) -> list[str]:
-    for glob, name in map(split_editable, entries):
-        if name and not re.search(r"\.(py|[cm]?[jt]s|[jt]sx)$", glob):
-            raise ValueError(
-                f'"{glob}:{name}" names a string, which works only in Python, JavaScript and TypeScript. '
-                f'Give "{glob}", and put the rest of it between climber:freeze and climber:unfreeze'
-            )
-    return entries
-
-
-def _columns(columns: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
-    if unknown := [name for name in columns if name not in COLUMNS]:
-        raise ValueError(
-            f'"{unknown[0]}" is not one of {", ".join(COLUMNS)}. Put the field first: input = "prompt"'
-        )
-    return columns
-
-
-def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
-
-
-def _ids(value: object) -> object:
-    items = value if isinstance(value, list) else [value]
-    return [str(item) if isinstance(item, int) else item for item in items]
-
-
-def _variable(value: object) -> object:
-    if not isinstance(value, str | int | float) or "\0" in str(value):  # The message must not quote it.
-        raise ValueError("each value must be text, a number, true or false")
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _not_ours(name: str) -> str:
-    if name.startswith(("CLIMBER_", "GIT_CEILING")):
-        raise ValueError(f"Climber sets {name} itself")
-    return name
-
-
-VariableName = Annotated[str, _shaped(r"[A-Za-z_]\w*", "LOG_LEVEL"), AfterValidator(_not_ours)]
-Command = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
-Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Paths = Annotated[Strings, AfterValidator(lambda paths: [posixpath.normpath(path) for path in paths])]
-Function = Annotated[str, _shaped(r"[^:\s]+:[\w.]+", "module:function")]
-ModelName = Annotated[str, _shaped(r"(openai|anthropic):\S+", "openai:NAME or anthropic:NAME")]
-Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
-Dollars = Annotated[float, Field(ge=0)]
-GraderKind = Annotated[
-    Literal["exact", "contains", "regex", "json", "tool_calls", "rubric", "reported"],
-    BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value),
-]
 
 
 class Section(BaseModel):
@@ -112,7 +44,7 @@ class Section(BaseModel):
 
 
 class HarnessSettings(Section):
-    editable: Annotated[Strings, AfterValidator(_editable)] = []
+    editable: Annotated[Strings, AfterValidator(valid_editable)] = []
     base: str | None = None
     include: Strings = ["**"]
     hidden: Strings = []
@@ -129,8 +61,8 @@ class HarnessSettings(Section):
 
 class CaseSettings(Section):
     path: str = "cases.jsonl"
-    columns: Annotated[dict[str, str | list[str]], AfterValidator(_columns)] = {}
-    required: Annotated[list[str], BeforeValidator(_ids)] = []
+    columns: Annotated[dict[str, str | list[str]], AfterValidator(valid_columns)] = {}
+    required: Annotated[list[str], BeforeValidator(as_ids)] = []
 
 
 class Program(Section):
@@ -159,7 +91,7 @@ class AgentSettings(Program):
     setup: Command | None = None
     sandbox: Literal["bubblewrap"] | Command | None = None
     sandbox_network: bool = True
-    env: dict[VariableName, Annotated[str, BeforeValidator(_variable)]] = {}
+    env: dict[VariableName, Annotated[str, BeforeValidator(as_variable)]] = {}
 
     @rule(mode="after")
     def _check(self) -> Self:
@@ -208,7 +140,7 @@ class EvalSettings(Section):
     pytest: Annotated[Paths, Field(min_length=1)] | None = None
     promptfoo: Annotated[Paths, Field(min_length=1, max_length=1)] | None = None
     inspect: Annotated[Paths, Field(min_length=1)] | None = None
-    args: Annotated[list[str], BeforeValidator(_words)] = []
+    args: Annotated[list[str], BeforeValidator(as_words)] = []
     model: str | None = None
     task_args: dict[str, Any] = {}
     scorers: Strings = []
@@ -347,7 +279,7 @@ class SearchParameter(Section):
 class IngestSettings(Section):
     paths: Strings = ["traces"]
     pass_score: float = 1.0
-    mask: list[Annotated[str, AfterValidator(_regex)]] = []
+    mask: list[Annotated[str, AfterValidator(valid_regex)]] = []
     mask_emails: bool = False
     command: Command | None = None  # fetches new traces, before a night reads `paths`
     timeout: Seconds = 1800
@@ -403,7 +335,7 @@ class Settings(Section):
     ingest: IngestSettings = IngestSettings()
     share: ShareSettings = ShareSettings()
     analysis: AnalysisSettings = AnalysisSettings()
-    events: dict[Annotated[str, _shaped(r"[a-z0-9][a-z0-9_-]{0,39}", "new-ticket")], EventSettings] = {}
+    events: dict[Annotated[str, shaped(r"[a-z0-9][a-z0-9_-]{0,39}", "new-ticket")], EventSettings] = {}
 
     @rule(mode="before")
     @classmethod
@@ -416,102 +348,7 @@ class Settings(Section):
         return raw
 
 
-@dataclass(frozen=True)
-class Config:
-    """The settings, and the folder that their paths are relative to."""
-
-    root: Path
-    settings: Settings
-    found: bool = True  # whether there is a climber.toml
-
-    @property
-    def state(self) -> Path:
-        return self.root / ".climber"
-
-    @property
-    def cases_path(self) -> Path:
-        """For [evals], it is where the suite's tests were last listed."""
-        return self.state / "evals.jsonl" if self.settings.evals else self.root / self.settings.cases.path
-
-    @property
-    def is_backtest(self) -> bool:
-        """Whether a backtest decides. With an agent, a grader and cases too, it only screens edits."""
-        settings = self.settings
-        return bool(settings.backtest) and not (
-            settings.evals or (settings.agent and settings.grader and self.cases_path.is_file())
-        )
-
-    def load_cases(self, retired: frozenset[str] = frozenset()) -> list[Case]:
-        return load_cases(self.cases_path, retired, self.settings.cases.columns, self.listed_sides())
-
-    @property
-    def sides_path(self) -> Path:
-        return self.root / "climber.split.json"
-
-    def listed_sides(self) -> dict[str, Split]:
-        return load_sides(self.sides_path)
-
-
-def load_config(start: Path | None = None) -> Config:
-    """The nearest climber.toml at or above `start`, else the defaults in `start` itself."""
-    start = (start or Path.cwd()).resolve()
-    root = next((folder for folder in (start, *start.parents) if (folder / FILE_NAME).is_file()), None)
-    if root is None:
-        return Config(start, Settings(), found=False)
-    text = re.sub("\r\n?", "\n", read_text(root / FILE_NAME))
-    try:
-        raw = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        at = re.search(r"at line (\d+)", str(error))
-        advice = syntax_advice(text.split("\n")[int(at[1]) - 1] if at else "")
-        raise SetupError(f"{FILE_NAME} is not valid TOML: {error}. {advice}") from error
-    try:
-        return Config(root, Settings.model_validate(_with_evals(_lowered(raw))))
-    except ValidationError as error:
-        raise SetupError(f"{FILE_NAME}: {_explain(error.errors()[0])} See docs/configuration.md.") from error
-
-
-def _with_evals(raw: dict[str, Any]) -> dict[str, Any]:
-    """A suite is a persistent agent that reports its score. The executor completes its command."""
-    taken = {"cases": ["path", "columns"], "agent": ["command", "python", "harness"]}
-    taken["grader"] = ["kind", "command", "python"]
-    if "evals" not in raw or not all(isinstance(raw.get(name, {}), dict) for name in ("evals", *taken)):
-        return raw
-    if clash := [f"[{name}] {key}" for name in taken for key in taken[name] if key in raw.get(name, {})]:
-        raise SetupError(
-            f"{FILE_NAME}: [evals] takes the place of {', '.join(clash)}. Remove one or the other; see "
-            "docs/evals.md."
-        )
-    command = ["node" if "promptfoo" in raw["evals"] else "python3"]
-    agent = raw.get("agent", {}) | {"command": command, "persistent": True}
-    return raw | {"agent": agent, "grader": raw.get("grader", {}) | {"kind": "reported"}}
-
-
-def _lowered(table: dict[str, Any], keep: bool = False) -> dict[str, Any]:
-    """Names in any letter case. Those of models, searched settings and variables are kept as written."""
-    return {
-        key if keep else key.lower(): _lowered(
-            item, key.lower() in ("models", "search", "variables", "env", "task_args")
-        )
-        if isinstance(item, dict)
-        else item
-        for key, item in table.items()
-    }
-
-
-def _explain(error: ErrorDetails) -> str:
-    section, *rest = (str(part) for part in error["loc"])
-    place = " ".join([f"[{section}]", *rest[: 2 if section in ("models", "events", "search") else 1]])
-    if error["type"] != "extra_forbidden":
-        given = "" if error["type"] == "value_error" else f", not {error['input']!r}"
-        return f"{place}: {error['msg'].removeprefix('Value error, ')}{given}."
-    known = list(_SECTIONS[section].model_fields if rest else _SECTIONS)
-    close = difflib.get_close_matches(str(error["loc"][-1]), known, n=1)
-    fix = f'Did you mean "{close[0]}"?' if close else f"The choices are {', '.join(known)}."
-    return f"{place} is not a setting. {fix}"
-
-
-_SECTIONS: dict[str, type[Section]] = {
+SECTIONS: dict[str, type[Section]] = {
     "harness": HarnessSettings,
     "cases": CaseSettings,
     "agent": AgentSettings,
