@@ -2,8 +2,8 @@
 
     RELEASE/.venv/bin/python -P tests/promises/record_release.py
 
-The archives are facts about commits 948e298 (format 1) and cd814e6 (format 2), and surface.txt about the
-latest of them. Run this once for each release.
+The archives are facts about commits 948e298 (format 1), cd814e6 (format 2) and 2108c0f (format 3), and
+surface.txt about the latest of them. Run this once for each release.
 """
 
 import json
@@ -123,6 +123,9 @@ def live_through_four_nights(root):
     cli(root, "ingest", "-", input=lines_of(map(shipment, range(90))))
     (root.parent / "scores.csv").write_text("id,score,feedback\nt9,0,The tone is curt.\n")
     cli(root, "ingest", "--scores", "../scores.csv")
+    cli(
+        root, "label", "t8", "--fail", "--note", "It never says what it did.", "--step", 1, "--by", "Reviewer"
+    )
     cli(root, "clusters", cli(root, "analyze", "--json").json["clusters"][0]["id"], "--mute", "It is known.")
     winner = cli(root, "nightly", "--seed", 1, "--json").json["winner"]["id"]
     [opened] = cli(root, "sql", "SELECT min(case_id) AS id FROM cases WHERE split = 'holdout'", "--json").json

@@ -11,7 +11,7 @@ import duckdb
 
 from tests.commands import cli, git
 
-VERSIONS = [1, 2]  # of the format
+VERSIONS = [1, 2, 3]  # of the format
 # The agent's command is a bare `python3`, so that the stored settings name no machine's interpreter.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -98,7 +98,7 @@ def parameters(function, path):
 
 def keys(value, path):
     yield path
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not path.endswith(".unnamed"):  # Its keys are the user's folders.
         for key, item in value.items():
             yield from keys(item, f"{path}.{key}")
     elif isinstance(value, list):
@@ -122,6 +122,9 @@ def printed(folder):
     winner = ask("nightly")["winner"]["id"]
     for label in ("doctor", "status", "candidates", "review", "cases", "cases --holdout", "cases check"):
         ask(label)
+    ask("label", "t7", "--fail", "--note", "It is curt.")
+    for label in ("labels", "runs", "rules"):
+        ask(label)
     ask("review --html", folder / "packet.html")
     [gated] = cli(root, "sql", "SELECT min(case_id) AS id FROM cases WHERE split = 'holdout'", "--json").json
     ask("review --case", gated["id"])
@@ -140,7 +143,9 @@ def printed(folder):
     git(root, "commit", "-qam", "Be terse")
     git(root, "switch", "-q", "main")
     ask("evaluate --check", "terse", "--budget", 20)
-    ask("reject", ask("evaluate", "terse", "--budget", 20)["winner"]["id"], "--reason", "No.")
+    terse = ask("evaluate", "terse", "--budget", 20)["winner"]["id"]
+    ask("reject", terse, "--reason", "No.")
+    ask("reopen", terse, "--reason", "It may yet help.")
     ask("cases accept", folder / "drafts.jsonl")
     (folder / "traces.jsonl").write_text('{"id": "a", "messages": [{"role": "user", "content": "Hi"}]}\n{\n')
     ask("ingest", folder / "traces.jsonl", code=3)
