@@ -57,7 +57,9 @@ def own_title(edit_id: str, given: str | None, diff: str, taken: Collection[str]
     if given and fold(given) not in used:
         return given
     verb, words, place = _first_change(diff)
-    if given and words and verb != "Remove" and LONGEST_TITLE - len(given) - 4 >= _LEAST_QUOTED:
+    if given and words and fold(given.rstrip(".")) in fold(words):  # To quote them would only say it twice.
+        title = one_line(f"{given.rstrip('.')}, in {place.partition(' ')[2]}", LONGEST_TITLE)
+    elif given and words and verb != "Remove" and LONGEST_TITLE - len(given) - 4 >= _LEAST_QUOTED:
         title = f'{given}: "{one_line(words, LONGEST_TITLE - len(given) - 4)}"'
     elif words:
         title = f'{verb} "{one_line(words, LONGEST_TITLE - len(verb + place) - 4)}" {place}'

@@ -21,6 +21,7 @@ def edits(*titles):
     [
         ("Ask first", "Be kind.\nAsk.\n", "Ask first"),
         ("add a RULE", "Be kind.\nAsk first.\n", 'add a RULE: "Ask first."'),
+        ("Add a rule", "Be kind.\nAdd a rule for each refund.\n", "Add a rule, in prompt.md"),
         (None, "Be kind.\n- Ask first.\n", 'Add "Ask first." to prompt.md'),
         (None, "Be kind. Ask first.\n", 'Add "Ask first." to prompt.md'),
         (None, "Be very brief.\n", 'Write "very brief." in prompt.md'),
