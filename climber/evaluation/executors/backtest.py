@@ -20,6 +20,7 @@ from climber.evaluation.backtest.asking import Attempted, ModelCaller
 from climber.evaluation.backtest.checking import AskJudge, AskModel, StepResult
 from climber.evaluation.backtest.library import Library
 from climber.evaluation.backtest.requests import Rebuilder, RebuildError
+from climber.evaluation.backtest.requests.rebuilder import CHANGES_NOTHING
 from climber.evaluation.backtest.selection import steps_of
 from climber.evaluation.executors.protocol import BuiltVersion, Execution
 from climber.models import Models
@@ -127,6 +128,11 @@ class BacktestExecutor:
         assert self._rebuilder
         reason = self._rebuilder.untestable(version, self._varied_runs, against)
         return reason and f"{UNTESTABLE} by backtest: {reason.rstrip('.')}"
+
+    def changes_nothing(self, version: Snapshot, against: Snapshot) -> bool:
+        """Whether both versions can be rebuilt, and send the same requests."""
+        assert self._rebuilder
+        return self._rebuilder.untestable(version, self._varied_runs, against) == CHANGES_NOTHING
 
     @cached_property
     def _varied_runs(self) -> list[Run]:

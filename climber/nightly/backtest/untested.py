@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from climber.domain.candidate import Change, File
-from climber.evaluation.backtest.requests.rebuilder import CHANGES_NOTHING
 from climber.evaluation.executors.backtest import BacktestExecutor
 from climber.evaluation.shorter_edits import less_each_hunk
 from climber.proposals.guards.hunks import is_prose, text_of
@@ -22,8 +21,8 @@ def untested_files(harness: HarnessRepo, executor: BacktestExecutor, commit: str
         change = Change(path, harness.read(harness.base, path), harness.read(version, path))
         is_untested = paths[1:] and executor.untestable(version, Snapshot(commit, {path: change.before}))
         # Half a change may not parse, and that says nothing of where it goes.
-        reasons = (executor.untestable(version, Snapshot(commit, {path: file})) for file in _undone(change))
-        if is_untested or any(reason and reason.endswith(CHANGES_NOTHING) for reason in reasons):
+        undone = (Snapshot(commit, {path: file}) for file in _undone(change))
+        if is_untested or any(executor.changes_nothing(version, other) for other in undone):
             found.append(path)
     return found
 

@@ -21,7 +21,7 @@ from climber.repo import HarnessRepo, Snapshot
 from climber.util.encoding import decode
 from climber.util.text import listed
 
-CHANGES_NOTHING = "it changes no recorded request, and a backtest runs no tool"
+CHANGES_NOTHING = "it changes no recorded request, and a backtest runs no tool."
 
 _MAX_VERSIONS = 256  # that are kept ready
 _MAX_HISTORY = 30  # earlier versions of one file that are looked for in traces
@@ -112,7 +112,7 @@ class Rebuilder:
                         return None
                 except RebuildError as error:
                     reason = f"its requests cannot be rebuilt: {error}"
-        return reason or f"{CHANGES_NOTHING}."
+        return reason or CHANGES_NOTHING
 
     def close(self) -> None:
         if self._renderer:
