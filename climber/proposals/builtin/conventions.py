@@ -213,7 +213,7 @@ def _full_names(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -
     at_fault = {(value.tool, value.key) for value in wrong}
     names = [str(v) for at, values in _by_argument(calls).items() if at in at_fault for v in values]
     is_city = 2 * sum(bool(_NAMES_A_CITY.search(_described(value))) for value in wrong) > len(wrong)
-    noun = "a city" if is_city else listed(_names(key for _, key in sorted(at_fault))[:_MOST_NAMED])
+    nouns = ["a city"] if is_city else _names(key for _, key in sorted(at_fault))[:_MOST_NAMED]
     has_commas, rules = sum("," in name for name in names) > _MOST_EXCEPTIONS * len(names), []
     if any(is_qualified(value.wanted, value.given) for value in wrong) and not has_commas:
         suffix = "the state or country" if is_city else "a comma and what follows it"
@@ -221,7 +221,7 @@ def _full_names(study: Study, wrong: list[WrongValue], calls: list[RightCall]) -
     if any(is_shortened(value.wanted, value.given) for value in wrong):
         rules.append(_Sentence("Spell out a short name", _name(calls, is_shortened)))
     if rules:
-        yield _Sentence(no_copying(noun, is_plural=" and " in noun))
+        yield _Sentence(no_copying(listed(nouns), is_plural=len(nouns) > 1))
         yield from rules
 
 
