@@ -17,6 +17,7 @@ RECURRENCES_FOR_DETERMINISM = 16  # an agent that flips one run in six would hav
 CLEAR_LEAD = 2  # of reruns on the base that show a symptom over those that pass, or the reverse
 ENOUGH_CLEAR_RUNS = 4  # in a row, to take it that a symptom is gone. A lasting one does that 1 time in 16
 WORTH_OF_SAMPLING = 0.05  # the gain that a dear cluster must promise, to go before cases that have not run
+MAX_HIDING_FACTOR = 4  # by which a fault may be commoner than it looks, as a run may not need its step
 ATTEMPTS_PER_VISIT = 6  # at a cure, before an edit that only helps is taken
 RUNS_SHOWN = 12  # the most failures, and the most passes, that an analyst is offered
 

@@ -27,6 +27,7 @@ class Symptom:
     cluster: Cluster
     own: EditSet  # all the edits that were written for it
     kept: EditSet  # those of them in the stack
+    least_survivals: int  # passes in spite of it, to take it that edits have made it harmless
     first: dict[str, RolloutResult] = field(default_factory=dict)  # by case
     later: dict[str, list[Observation]] = field(default_factory=dict)
 
@@ -44,7 +45,7 @@ class Symptom:
                 survived[self.extra(result)] += 1
         # Now and then a run passes in spite of the symptom. If they all do, the edits have made it harmless.
         for edits, count in survived.items():
-            seen[edits] += [False] * count * (count > 2 + 2 * sum(seen[edits]))
+            seen[edits] += [False] * count * (count >= self.least_survivals + 2 * sum(seen[edits]))
         return {edits: (sum(each), len(each) - sum(each)) for edits, each in seen.items()}
 
     @property
@@ -85,6 +86,12 @@ def shows(state: SearchState, result: RolloutResult, cluster: Cluster, first: Ro
         return None
     if result.passed or (result.score or 0) > (first.score or 0):
         return False
+    return _shown_in_failure(state, result, cluster, first)
+
+
+def _shown_in_failure(
+    state: SearchState, result: RolloutResult, cluster: Cluster, first: RolloutResult
+) -> bool | None:
     if result.shows(cluster.signatures):
         return True
     if result.crashed or cluster.kind == UNEXPLAINED:
@@ -102,7 +109,8 @@ def shows(state: SearchState, result: RolloutResult, cluster: Cluster, first: Ro
 
 def symptom_of(state: SearchState, cluster: Cluster, *, kept: EditSet | None = None) -> Symptom:
     own, quoted = state.fixes(cluster.id), state.quoted()
-    symptom = Symptom(cluster, own, own & state.stack if kept is None else kept)
+    least = 1 if state.results.deterministic else policy.ENOUGH_CLEAR_RUNS - 1
+    symptom = Symptom(cluster, own, own & state.stack if kept is None else kept, least)
     is_own = state.lasting(cluster)
     for case in state.results.cases_with(cluster.signatures):
         runs = [result for result in state.results.of(case) if symptom.kept <= result.version]
@@ -137,15 +145,20 @@ def share_of_runs(state: SearchState, symptom: Symptom) -> float:
     Those in which another fault hid it do not, or a fault at a late step would seem rare."""
     cluster = symptom.cluster
     first = None if cluster.kind == UNEXPLAINED else next(iter(symptom.first.values()), None)
-    seen: dict[EditSet, list[bool]] = defaultdict(list)
-    for result in state.results.samples:
-        if not (first and result.failed and shows(state, result, cluster, first) is None):
-            seen[result.version & symptom.own].append(result.shows(cluster.signatures))
-    unmended, current, otherwise = seen[BASE], seen[symptom.kept], state.results.passing_share
-    share = otherwise * max(sum(unmended), 0.5) / (len(unmended) + 1)
+
+    def tally(edits: EditSet) -> tuple[int, float]:
+        samples = [result for result in state.results.samples if result.version & symptom.own == edits]
+        failed = (result for result in samples if result.failed)
+        hidden = sum(_shown_in_failure(state, r, cluster, first) is None for r in failed) if first else 0
+        could_show = max(len(samples) - hidden, len(samples) / policy.MAX_HIDING_FACTOR)
+        return sum(result.shows(cluster.signatures) for result in samples), could_show
+
+    (shown, runs), otherwise = tally(BASE), state.results.passing_share
+    share = otherwise * max(shown, 0.5) / (runs + 1)
     if symptom.kept:  # Until enough samples have these edits, what their screens found stands in for them.
         left = max(0.0, share - sum(map(state.gain, symptom.kept)))
-        return (otherwise * sum(current) + left * policy.SAMPLE_CASES) / (len(current) + policy.SAMPLE_CASES)
+        shown, runs = tally(symptom.kept)
+        return (otherwise * shown + left * policy.SAMPLE_CASES) / (runs + policy.SAMPLE_CASES)
     if symptom.cluster.kind == UNEXPLAINED:  # It is one case of many, which have fewer causes than that.
         share *= sum(cluster.kind == UNEXPLAINED for cluster in state.clusters.values()) ** 0.5
     return share

@@ -1,5 +1,7 @@
 """What a cluster's recorded runs are taken to show."""
 
+import pytest
+
 from climber.domain.candidate import Candidate
 from climber.domain.finding import Cluster
 from climber.evaluation.search.results import RolloutResult
@@ -67,3 +69,23 @@ def test_runs_that_end_before_a_faults_step_do_not_make_it_seem_rare():
             result.tools = frozenset(["notify"] if result.case.startswith("r") else [])
         shares.append(share_of_runs(state, symptom_of(state, late)))
     assert shares[0] == shares[1] > 0.2
+
+
+@pytest.mark.parametrize("score", [0.4, 0.5, 0.6])
+def test_a_rare_fault_stays_small_where_no_run_passes_whatever_the_others_score(score):
+    late = Cluster("fault", "fault", "tool_error", "notify", FAULT.signatures, 1)
+    state = state_after(*[(str(n), [], "fault" if n < 2 else "elsewhere") for n in range(60)])
+    for result in state.results:
+        result.score, result.tools = (
+            (0.5, frozenset(["notify"])) if result.case in ("0", "1") else (score, frozenset())
+        )
+    assert share_of_runs(state, symptom_of(state, late)) == pytest.approx(2 * 2 / 64)
+
+
+@pytest.mark.parametrize(("repeats", "clear"), [(0, 0), (17, 2)])
+def test_two_passes_in_spite_of_a_symptom_count_only_where_the_agent_is_deterministic(repeats, clear):
+    failing = [(case, [], "fault") for case in "ab" + "a" * repeats]
+    state = state_after(*failing, ("a", ["fix"], None), ("b", ["fix"], None))
+    for result in (result for result in state.results if result.passed):
+        result.survived = FAULT.signatures
+    assert symptom_of(state, FAULT).counts(frozenset(["fix"]))[frozenset(["fix"])] == (0, clear)
