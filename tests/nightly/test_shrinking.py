@@ -20,6 +20,7 @@ def test_a_hunk_that_makes_no_difference_is_taken_out(make, run):
     trade = climber.open(project.root).study(name="length")
     assert [trial.values[1] for trial in trade.trials][-1] == len("know cheese\nknow dates\n")
     assert len(trade.best_trials) == 2
+    assert [sorted(trial.params.values()) for trial in trade.trials] == [[0, 1], [1, 1]]
 
 
 def test_the_price_of_length_is_a_setting(make, run):

@@ -70,7 +70,7 @@ def screen(
     least = policy.UNLIKELY / (1 if aim == "cure" else 10 if is_patient or not state.results.noisy else 2)
     is_over = not pool
     while not is_over and _is_open(found.effects, aim, least):
-        trial, chosen = search.trials.ask_screen(state.stack, found.effects, aim)
+        trial, chosen = search.trials.ask_screen(state.stack, found.effects, aim, least)
         while True:
             cases = found.symptom.best_cases(chosen, once=state.results.deterministic)[:step]
             results = yield [RolloutJob(state.stack | chosen, case, "screen") for case in cases]

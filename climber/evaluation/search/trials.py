@@ -69,8 +69,11 @@ class Trials:
         """A trial of exactly this version."""
         return self._ask(purpose, version, BASE, self._batches)[0]
 
-    def ask_screen(self, stack: EditSet, effects: EditEffects, aim: Aim) -> tuple[Trial, EditSet]:
-        return self._ask("screen", stack, effects.edits, InformationSampler(effects, aim))
+    def ask_screen(
+        self, stack: EditSet, effects: EditEffects, aim: Aim, least: float
+    ) -> tuple[Trial, EditSet]:
+        """The trial is pruned when its chance falls below `least`."""
+        return self._ask("screen", stack, effects.edits, InformationSampler(effects, aim), least)
 
     def ask_among(self, stack: EditSet, edits: EditSet, *, everything: bool) -> tuple[Trial, EditSet]:
         """A trial of the combination of these edits that TPE thinks best, or of them all."""
@@ -85,15 +88,22 @@ class Trials:
             study = optuna.create_study(
                 study_name="length", storage=self._storage, directions=directions, load_if_exists=True
             )
+            edits = sorted(BASE.union(*(version for version, _, _ in points)))
             for version, gain, length in points:
-                trial = study.ask()
+                study.enqueue_trial({edit: int(edit in version) for edit in edits})
+                trial = study.ask({edit: IntDistribution(0, 1) for edit in edits})
                 trial.set_user_attr("about", {"purpose": "length", "edits": sorted(version)})
                 study.tell(trial, [gain, length])
 
     def _ask(
-        self, purpose: str, fixed: EditSet, free: EditSet, sampler: optuna.samplers.BaseSampler
+        self,
+        purpose: str,
+        fixed: EditSet,
+        free: EditSet,
+        sampler: optuna.samplers.BaseSampler,
+        least: float = policy.UNLIKELY,
     ) -> tuple[Trial, EditSet]:
-        self.study.sampler = sampler
+        self.study.sampler, self.study.pruner = sampler, optuna.pruners.ThresholdPruner(lower=least)
         with _quiet():
             trial = self.study.ask(
                 {edit: IntDistribution(int(edit in fixed), 1) for edit in sorted(fixed | free)}
