@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from climber.config import GoalSettings
 from climber.domain.candidate import Candidate
@@ -98,8 +99,8 @@ class World:
     def is_worth_trying(self, cluster, cases):
         return self.attempts[cluster.id] < 5
 
-    def night(self):
-        self.search, self.proposer = Search(self.state, self, Trials(None, 0), GoalSettings()), self
+    def night(self, goal=None):
+        self.search, self.proposer = Search(self.state, self, Trials(None, 0), goal or GoalSettings()), self
         self.pool = self.failures = self
         self.ending = run_phases(self, [find_failures, improve, finish_search])
         return sorted(self.state.edits[edit].title for edit in self.state.stack)
@@ -280,3 +281,28 @@ def test_the_rounds_end_when_an_edit_is_kept_and_dropped_on_the_same_results(mon
     monkeypatch.setattr("climber.nightly.phases.try_again", waver)
     World(0, {"fault 0": ["cure"]}, 0.05).night()
     assert len(set(turns)) == 2
+
+
+@pytest.mark.parametrize(("characters_per_point", "kept"), [(500, "whole"), (70, "shorter")])
+def test_a_hunk_that_mends_some_cases_stays_only_if_that_pays_for_its_length(characters_per_point, kept):
+    class Padded(World):
+        """The hunk has 300 characters, and mends half of the fault's cases, which is about three points."""
+
+        def _roll(self, job):
+            self.needs_hunk = int(job.case) % 20 == 0
+            return super()._roll(job)
+
+        def is_mended(self, titles):
+            return "whole" in titles or ("shorter" in titles and not self.needs_hunk)
+
+        def growth(self, version):
+            return sum(320 if self.state.edits[edit].title == "whole" else 20 for edit in version)
+
+        def without_hunks(self, edit):
+            if edit.title == "whole":
+                self.state.edits["e99"] = replace(edit, id="e99", title="shorter")
+                yield self.state.edits["e99"]
+
+    goal = GoalSettings(characters_per_point=characters_per_point)
+    stacks = [Padded(seed, {"fault 0": ["whole"]}, 0, allowance=900).night(goal) for seed in range(10)]
+    assert stacks == [[kept]] * 10

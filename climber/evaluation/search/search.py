@@ -65,7 +65,14 @@ class Search:
 
     def price(self, edits: EditSet) -> float:
         """The score that these edits must gain to pay for their length."""
-        return max(0, self.length(edits)) / self.goal.characters_per_point / 100
+        return self._price_of(self.length(edits))
+
+    def saving(self, version: EditSet) -> float:
+        """The score that it is worth giving up, to have this shorter version in place of the stack."""
+        return self._price_of(self.runner.growth(self.state.stack) - self.runner.growth(version))
+
+    def _price_of(self, length: int) -> float:
+        return max(0, length) / self.goal.characters_per_point / 100
 
     def too_long(self, edits: EditSet, gain: float) -> str:
         length = counted(self.length(edits), "character")

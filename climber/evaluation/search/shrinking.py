@@ -51,7 +51,7 @@ def review(search: Search) -> None:
             pool = [*kept, *pool_of(search, symptom_of(state, cluster))][: policy.MAX_POOL]
             is_disproved = weigh(search, cluster, pool).effects.chance(edits, "help") < 0.5
         for edit in kept:
-            state.edits[edit].dev_gain = gain * state.gain(edit) / before
+            state.edits[edit].dev_gain = gain * (state.gain(edit) / before if before else 1 / len(kept))
             if is_disproved and edit in state.stack:
                 state.edits[edit].may_combine = True
                 search.drop(edit, found.record(edits), alone=True)
@@ -84,7 +84,7 @@ def _replace_by_shorter(search: Search, whole: Candidate, without_hunks: Without
         can_run = runner.workable(version) == version and not runner.obstacle(version)
         if can_run and search.dispatcher.drive([_does_as_well(search, whole, version)])[0]:
             runner.move(whole, "superseded", f"{shorter.id} is shorter, and does as well")
-            runner.move(shorter, "stacked", f"it is {whole.id} less a hunk that made no difference")
+            runner.move(shorter, "stacked", f"it is {whole.id} less a hunk that did not pay for its length")
             state.stack = version
             search.report(shorter)
             return shorter
@@ -93,7 +93,8 @@ def _replace_by_shorter(search: Search, whole: Candidate, without_hunks: Without
 
 
 def _does_as_well(search: Search, edit: Candidate, version: EditSet) -> Experiment[bool]:
-    """Whether the edit's own cases show its symptom no more often on this version than on the stack.
+    """Whether the edit's own cases show its symptom no more often on this version than on the stack, give
+    or take what the text that it saves is worth.
 
     It is a sequential test between that rate and a worse one. Doubt keeps the edit, since a spare one costs
     only its length.
@@ -111,13 +112,20 @@ def _does_as_well(search: Search, edit: Candidate, version: EditSet) -> Experime
     shown, clear = symptom.counts(kept).get(kept, (0, 0))
     usual, bare = (shown + 0.2) / (shown + clear + 2), recurrence(state, symptom)
     worse = max(usual, bare if usual > bare / 3 else bare / 2)  # Without it, a cure may still be half one.
-    trial, odds, chance, spent = search.trials.ask("leave out", version), 1.0, 0.5, 0
+    saving, gain = search.saving(version), sum(map(state.gain, kept))
+    affordable = min(saving / gain, policy.SURE) if gain else 0  # as a share of what the edits gain
+    usual += affordable * max(0, bare - usual)
+    worse = max(worse, min(bare, usual + bare / 4)) if affordable else worse
+    trial, odds, chance, spent, relapses = search.trials.ask("leave out", version), 1.0, 0.5, 0, 0
     while spent < len(planned) and (is_exact or chance < policy.SURE_TO_HELP):
         step = planned[spent : spent + min(search.dispatcher.width, policy.ENOUGH_CLEAR_RUNS)]
         results = yield [RolloutJob(version, case, "screen") for case in step]
         for result in results:
             if (seen := _relapses(state, result, symptom, edit)) is not None:
-                odds *= usual / worse * (not is_exact) if seen else (1 - usual) / (1 - worse)
+                odds *= (1 if is_exact else usual / worse) if seen else (1 - usual) / (1 - worse)
+                relapses += seen
+        if is_exact:  # Each case is then a fact, and not a draw.
+            odds *= relapses <= affordable * len(planned)
         chance, spent = odds / (1 + odds), spent + len(step)
         if not (trial.goes_on(chance, spent) and results):
             break
