@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from climber.domain.rule import RULE
 from climber.store.symptoms import Signature
@@ -12,6 +13,7 @@ _SELF_EXPLAINING = 3  # words from which the same message is the same fault, whi
 _FREE_PROSE = 13  # words from which a grader's feedback may be a model's, and so never the same twice
 
 
+@lru_cache(maxsize=4096)
 def symptom_id(signature: str) -> str:
     """The id of the symptom, and so of the cluster, that a signature founds."""
     shared = signature.rpartition("#")[0] if signature.startswith(f"{RULE}:") else signature

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from climber.domain.conversation import scenario_of
@@ -23,7 +24,7 @@ class Case:
     metadata: Json = None
     line: int = 0
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Changes whenever what the agent is given changes."""
         return digest(self.id, self.input, self.metadata)
