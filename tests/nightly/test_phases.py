@@ -45,11 +45,11 @@ class World:
         self.batches += bool(jobs)
         self.waves += -(-len(jobs) // self.width)
         idle = -len(jobs) % self.width
-        return [self._roll(job) if self.left(ceiling) else None for job in [*jobs, *spare[:idle]]][
+        return [self.roll(job) if self.left(ceiling) else None for job in [*jobs, *spare[:idle]]][
             : len(jobs)
         ]
 
-    def _roll(self, job):
+    def roll(self, job):
         self.spent += 1
         case, edits = int(job.case), [self.state.edits[edit] for edit in job.version]
         fault = f"fault {case % 10}"
@@ -288,9 +288,9 @@ def test_a_hunk_that_mends_some_cases_stays_only_if_that_pays_for_its_length(cha
     class Padded(World):
         """The hunk has 300 characters, and mends half of the fault's cases, which is about three points."""
 
-        def _roll(self, job):
+        def roll(self, job):
             self.needs_hunk = int(job.case) % 20 == 0
-            return super()._roll(job)
+            return super().roll(job)
 
         def is_mended(self, titles):
             return "whole" in titles or ("shorter" in titles and not self.needs_hunk)
