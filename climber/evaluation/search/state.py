@@ -34,12 +34,26 @@ class SearchState:
         before = self.clusters
         failed = sorted((r for r in self.results if r.failed), key=lambda result: result.run_id in by_run)
         self.cluster_of = {result.symptoms: by_run.get(result.run_id) for result in failed}
+        for key in sorted(before.keys() - self.clusters.keys()):
+            self._keep_if_distinct(before[key], failed)
         gone, moved = before.keys() - self.clusters.keys(), []
         for edit in (edit for edit in self.edits.values() if edit.cluster_id in gone):
             if now := Counter(by_run[run_id] for run_id in edit.runs if run_id in by_run).most_common(1):
                 edit.cluster_id, edit.cluster_title = now[0][0].id, now[0][0].title
                 moved.append(edit)
         return moved
+
+    def _keep_if_distinct(self, cluster: Cluster, failed: list[RolloutResult]) -> None:
+        """A run with two faults is placed by one of them, and may change over. If a stacked edit has removed
+        this cluster's symptom and left the other, they are two faults, and its runs stay in it."""
+        if any(cluster.signatures & other.signatures for other in self.clusters.values()):
+            return
+        kept = self.fixes(cluster.id) & self.stack
+        cleared = (r for r in failed if r.version & kept and not r.shows(cluster.signatures))
+        remaining = {self.cluster_of[result.symptoms] for result in cleared}
+        for result in failed:
+            if result.shows(cluster.signatures) and self.cluster_of[result.symptoms] in remaining:
+                self.cluster_of[result.symptoms] = cluster
 
     def place(self, result: RolloutResult, main: str) -> None:
         """Until it is clustered, a new mix of symptoms goes with the cluster that has its main signature."""

@@ -89,3 +89,16 @@ def test_two_passes_in_spite_of_a_symptom_count_only_where_the_agent_is_determin
     for result in (result for result in state.results if result.passed):
         result.survived = FAULT.signatures
     assert symptom_of(state, FAULT).counts(frozenset(["fix"]))[frozenset(["fix"])] == (0, clear)
+
+
+@pytest.mark.parametrize(("with_fix", "cluster"), [("second", "fault"), (None, "second")])
+def test_an_edit_keeps_its_cluster_if_it_removed_that_symptom_and_left_the_runs_other_one(with_fix, cluster):
+    second = Cluster("second", "second", "feedback", None, frozenset(["second"]), 1)
+    state = state_after(("a", [], "fault"), ("a", ["fix"], with_fix), stack=["fix"])
+    state.edits["fix"].runs = ["0"]
+    state.results.of("a")[0].symptoms = frozenset(["fault", "second"])
+    state.learn_clusters({"0": FAULT, "1": second})
+
+    state.learn_clusters({"0": second, "1": second})
+
+    assert state.edits["fix"].cluster_id == cluster and cluster in state.clusters
