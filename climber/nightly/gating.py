@@ -45,6 +45,8 @@ def enter_winner(night: NightContext) -> None:
     record.deterministic, record.noisy = state.results.deterministic, state.results.noisy
     night.known_clusters |= state.clusters
     edits = night.versions.ordered(state.stack)
+    for edit in edits:  # Later samples have changed what each is thought to gain.
+        night.candidates.save(edit)
     twins = same_diff(night.harness, night.candidates, night.versions.built(state.stack).files, edits)
     twin = last_gated(
         [c for c in twins if c.state == "in_review" or c.is_no_improvement], record, night.earlier

@@ -45,9 +45,7 @@ class World:
         self.batches += bool(jobs)
         self.waves += -(-len(jobs) // self.width)
         idle = -len(jobs) % self.width
-        return [self.roll(job) if self.left(ceiling) else None for job in [*jobs, *spare[:idle]]][
-            : len(jobs)
-        ]
+        return [self.roll(job) if self.left(ceiling) else None for job in [*jobs, *spare[:idle]]][: len(jobs)]
 
     def roll(self, job):
         self.spent += 1
@@ -306,3 +304,15 @@ def test_a_hunk_that_mends_some_cases_stays_only_if_that_pays_for_its_length(cha
     goal = GoalSettings(characters_per_point=characters_per_point)
     stacks = [Padded(seed, {"fault 0": ["whole"]}, 0, allowance=900).night(goal) for seed in range(10)]
     assert stacks == [[kept]] * 10
+
+
+def test_an_edit_no_longer_needs_a_partner_that_was_spare():
+    world, notes = World(0, {"fault 0": ["left", "right"]}, 0), []
+    world.night()
+    left, right = sorted(world.state.stack)
+    assert world.state.edits[right].needs == [left]
+    world.note, world.state.edits[left].may_combine = notes.append, True
+
+    world.search.drop(left, "it is spare", alone=True)
+
+    assert world.state.edits[right].needs == [] and f"{left} dropped" in notes[0]

@@ -12,7 +12,7 @@ from climber.evaluation.search.dispatcher import Dispatcher, JobRunner
 from climber.evaluation.search.state import SearchState
 from climber.evaluation.search.trials import Trials
 from climber.evaluation.search.trimmer import Trimmer
-from climber.util.text import counted, one_line
+from climber.util.text import counted, listed, one_line
 
 
 class Search:
@@ -76,7 +76,8 @@ class Search:
 
     def too_long(self, edits: EditSet, gain: float) -> str:
         length = counted(self.length(edits), "character")
-        return f"its gain of about {gain * 100:.1f} points {DOES_NOT_PAY} {length}"
+        whose = f"together, {listed(sorted(edits))} have a gain" if len(edits) > 1 else "it has a gain"
+        return f"{whose} of about {gain * 100:.1f} points, which {DOES_NOT_PAY} {length}"
 
     def group(self, edit: str) -> EditSet:
         """A stacked edit, with those that it was kept together with."""
@@ -122,9 +123,17 @@ class Search:
                 self.runner.move(other, "superseded", f"it builds on {edit}, which was dropped")
         state.stack = rest
         state.near = {version for version in state.near if edit not in version}
-        self.report(state.edits[edit])
+        self.replace_partner(edit)
+        self.report(state.edits[edit], was_kept=True)
 
-    def report(self, edit: Candidate) -> None:
-        may_return = edit.state == "dropped" and edit.may_combine
+    def replace_partner(self, gone: str, *successors: str) -> None:
+        """For when an edit has left the stack, and those that it was kept together with stay."""
+        for edit in (self.state.edits[edit] for edit in sorted(self.state.stack)):
+            if gone in edit.needs:
+                edit.needs = sorted({*edit.needs, *successors} - {gone})
+                self.runner.move(edit, "stacked", edit.reason or "")
+
+    def report(self, edit: Candidate, *, was_kept: bool = False) -> None:
+        may_return = edit.state == "dropped" and edit.may_combine and not was_kept
         fate = "kept" if edit.state == "stacked" else "not kept yet" if may_return else edit.state
         self.runner.note(f"  {edit.id} {fate}: {one_line(edit.title, 60)} ({edit.reason or 'not run'})")

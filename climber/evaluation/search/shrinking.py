@@ -86,6 +86,7 @@ def _replace_by_shorter(search: Search, whole: Candidate, without_hunks: Without
             runner.move(whole, "superseded", f"{shorter.id} is shorter, and does as well")
             runner.move(shorter, "stacked", f"it is {whole.id} less a hunk that did not pay for its length")
             state.stack = version
+            search.replace_partner(whole.id, shorter.id)
             search.report(shorter)
             return shorter
         runner.move(shorter, "superseded", f"{whole.id} needs the hunk that this lacks")

@@ -12,6 +12,7 @@ from climber.evaluation.search.search import Search
 from climber.evaluation.search.shrinking import drop_spare
 from climber.evaluation.search.symptoms import symptom_of
 from climber.evaluation.search.trimmer import TOO_RISKY
+from climber.util.text import listed
 
 _UNSCORED = "its rollouts could not be scored, so the next night tries it again"
 
@@ -93,9 +94,8 @@ def _conclude(search: Search, found: Screening) -> bool:
             runner.move(edit, "open", _UNSCORED)
         elif search.dispatcher.left or found.symptom.counts(found.effects.edits).keys() - {frozenset()}:
             edit.may_combine = True
-            runner.move(
-                edit, "dropped", f"{' and '.join(sorted(found.best))} does without it" if best else record
-            )
+            spare = f"{listed(sorted(found.best))} {'do' if best[1:] else 'does'} without it"
+            runner.move(edit, "dropped", spare if best else record)
         search.report(edit)
     if pays and found.symptom.kept:
         drop_spare(search, found.symptom.kept)
