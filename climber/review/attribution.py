@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from climber.domain.candidate import Candidate
+from climber.domain.rollout import EditSet
 from climber.store import Connection
 from climber.store.attempts import CaseOutcome, load_outcomes
 
@@ -40,33 +41,44 @@ def attribute_cases(
 
 def changed_cases(outcomes: Sequence[CaseOutcome], edits: Sequence[Candidate]) -> dict[str, ChangedCases]:
     """A case counts for the edit whose presence best parts its passes from its failures. Edits that it
-    always ran together cannot be told apart, so it then counts only for those written for its failure."""
+    always ran together cannot be told apart, so it then counts only for those written for its failure.
+    Edits that work only together count as one."""
     by_case = defaultdict(list)
     for outcome in outcomes:
         by_case[outcome.case].append(outcome)
     changed = {edit.id: ChangedCases() for edit in edits}
     quoted = {case for edit in edits for case in edit.quoted}
+    shown = frozenset(changed)
+    groups = {edit.id: shown.intersection([edit.id, *edit.needs]) for edit in edits}
     for case, own in by_case.items():
-        shifts = _shifts(own) if case not in quoted else {}
+        if case in quoted or len({outcome.passed for outcome in own}) == 1:
+            continue
+        ran = frozenset().union(*(outcome.version for outcome in own))
+        shifts = {key: _shift(own, frozenset([key])) for key in ran}
         most, least = max(shifts.values(), default=0), min(shifts.values(), default=0)
         best, worst = ([key for key in shifts if shifts[key] == shift] for shift in (most, least))
+        gains = {key: _gain(own, groups[key], shown) for key in ran & shown}
         clusters = {outcome.cluster_id for outcome in own if outcome.cluster_id}
-        for edit in (edit for edit in edits if abs(shifts.get(edit.id, 0)) > _LEAST_SHIFT):
+        for edit in (edit for edit in edits if edit.id in ran):
             is_meant = case in edit.cases or not clusters.isdisjoint([edit.cluster_id, *edit.also_fixes])
-            if shifts[edit.id] > 0 and (best == [edit.id] or (edit.id in best and is_meant)):
+            leads = is_meant and _LEAST_SHIFT < gains[edit.id] == max(gains.values())
+            if leads or (most > _LEAST_SHIFT and best == [edit.id]):
                 changed[edit.id].fixed.append(case)
-            elif shifts[edit.id] < 0 and worst == [edit.id]:
+            elif least < -_LEAST_SHIFT and worst == [edit.id] and gains[edit.id] < 0:
                 changed[edit.id].broken.append(case)
     return changed
 
 
-def _shifts(outcomes: Sequence[CaseOutcome]) -> dict[str, float]:
-    """For each edit that one case ran both with and without: its pass rate with, less that without."""
-    if len({outcome.passed for outcome in outcomes}) == 1:
-        return {}
-    versions = [outcome.version for outcome in outcomes]
-    return {
-        key: fmean(o.passed for o in outcomes if key in o.version)
-        - fmean(o.passed for o in outcomes if key not in o.version)
-        for key in frozenset.union(*versions) - frozenset.intersection(*versions)
-    }
+def _shift(outcomes: Sequence[CaseOutcome], edits: EditSet) -> float:
+    """One case's pass rate with all of these edits, less that without. 0 unless it ran both ways."""
+    with_all, without = (
+        [o.passed for o in outcomes if (edits <= o.version) == side] for side in (True, False)
+    )
+    return fmean(with_all) - fmean(without) if with_all and without else 0.0
+
+
+def _gain(outcomes: Sequence[CaseOutcome], edits: EditSet, shown: EditSet) -> float:
+    """An edit that is not shown may have mended or broken the case too. Its runs count only for want of
+    others."""
+    sides = ([o for o in outcomes if (edits <= o.version) == side] for side in (True, False))
+    return _shift([o for side in sides for o in [o for o in side if o.version <= shown] or side], edits)

@@ -46,3 +46,16 @@ def test_edits_that_always_ran_together_share_only_what_they_were_written_for():
         "e1": ChangedCases(["listed"]),
         "e2": ChangedCases(["clustered"]),
     }
+
+
+def test_a_pair_shares_the_cases_that_neither_half_fixes_alone():
+    outcomes = runs("own", base="f", e1="fff", e2="fff", e1_e2="pp")
+    edits = [edit("e1", cases=["own"], needs=["e2"]), edit("e2", cases=["own"], needs=["e1"])]
+    assert changed_cases(outcomes, edits) == {"e1": ChangedCases(["own"]), "e2": ChangedCases(["own"])}
+
+
+def test_an_edit_keeps_a_case_that_a_dropped_edit_fixed_too():
+    outcomes = [*runs("own", base="f", e9="pppp", e1="pp"), *runs("not its own", base="f", e9="pp", e1="f")]
+    assert changed_cases(outcomes, [edit("e1", cases=["own", "not its own"])]) == {
+        "e1": ChangedCases(["own"])
+    }
