@@ -15,6 +15,7 @@ from climber.review.blocks import Block, Code, Heading, as_plain
 from climber.review.layout import describe, describe_packet, lay_out, lay_out_case
 from climber.review.packets import build_packet, open_case
 from climber.review.queue import Readiness, attention, readiness
+from climber.review.revisions import open_offer
 from climber.review.state import ReviewState, open_review
 from climber.store.journal import is_busy
 from climber.sync.pull_requests import open_request
@@ -121,7 +122,11 @@ def _first(state: ReviewState) -> Candidate:
     latest = state.candidates.get(state.nights[-1].winner or "") if state.nights else None
     waiting += [latest] if latest and latest.is_no_improvement else []
     if not waiting:
-        raise SetupError("No candidate awaits review. Give an id from `climber candidates`.")
+        offer = open_offer(state)
+        way_on = (
+            f"{offer.summary} Use `{offer.command}`." if offer else "Give an id from `climber candidates`."
+        )
+        raise SetupError(f"No candidate awaits review. {way_on}")
     return waiting[0]
 
 

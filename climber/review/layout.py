@@ -214,7 +214,7 @@ def _changed_cases(shown: ShownEdit) -> list[str]:
         if ids
     ]
     said += [prose.NONE_BROKEN] if shown.cases.fixed and not shown.cases.broken else []
-    return said if said or shown.edit.is_rewrite else [prose.NO_CASE_CHANGED]
+    return said if said or shown.edit.is_rewrite else [prose.no_case_changed(shown.edit)]
 
 
 def _some(case_ids: list[str]) -> str:
@@ -312,7 +312,7 @@ def _brief(run: Run) -> str:
     why = (
         one_line("; ".join(run.feedback.splitlines()), 120)
         if run.feedback
-        else f"it answered {one_line(as_text(run.output), 80)}"
+        else f'it answered "{one_line(as_text(run.output), 80)}"'
     )
     asked = " / ".join(said_by("user", run.input)) or run.input
     return f'"{one_line(asked, 120)}": {why}'

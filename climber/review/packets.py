@@ -121,12 +121,13 @@ def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = Fa
     wholes = [whole for whole in review.candidates.values() if whole.evidence and candidate.id in whole.edits]
     decisions = [decision for decision in review.decisions if decision.candidate_id == candidate.id]
     stale, diff, veto = review.staleness(candidate), _diff(review, candidate, public), review.veto(candidate)
+    commits = _commits_by_message(review, candidate)
     return ReviewPacket(
         candidate,
         prose.what_changes(candidate, edits, diff),
         stale,
         failing,
-        [_shown(review, edit, changed[edit.id], public) for edit in edits],
+        [_shown(review, edit, changed[edit.id], public, commits) for edit in edits],
         diff,
         fixed,
         broken,
@@ -137,7 +138,7 @@ def build_packet(review: ReviewState, candidate: Candidate, *, public: bool = Fa
         veto,
         open_offer(review, candidate.id) if candidate.kind == "edit" else offer_for(review, candidate),
         candidate.state in LIVE and len(edits) > 1 and is_winner(review, candidate),
-        [_shown(review, edit, ChangedCases(), public) for edit in _left_out(review, candidate, edits)],
+        [_shown(review, edit, ChangedCases(), public, {}) for edit in _left_out(review, candidate, edits)],
         review.accepts(candidate),
         review.could_settle(candidate),
         inputs,
@@ -250,11 +251,26 @@ def _left_out(review: ReviewState, winner: Candidate, edits: list[Candidate]) ->
     return [c for c in review.candidates.values() if c.is_too_long and c.night in nights and c not in edits]
 
 
-def _shown(review: ReviewState, edit: Candidate, cases: ChangedCases, public: bool) -> ShownEdit:
+def _commits_by_message(review: ReviewState, winner: Candidate) -> dict[str, str]:
+    """A winner has a commit for each edit. The edit's own may have, on the same line, the words of an edit
+    that the winner lacks."""
+    repository = review.harness.repository
+    if winner.kind == "winner" and winner.commit:
+        with suppress(GitError):
+            commits = repository.first_parents(winner.commit, [winner.base_commit])
+            by_message = {repository.message(commit): commit for commit in commits}
+            return by_message if len(by_message) == len(commits) else {}
+    return {}
+
+
+def _shown(
+    review: ReviewState, edit: Candidate, cases: ChangedCases, public: bool, commits: dict[str, str]
+) -> ShownEdit:
     diff = "" if public else edit.diff
     if edit.commit:
         with suppress(GitError):
-            diff = review.harness.repository.diff(f"{edit.commit}^", edit.commit, context=0, public=public)
+            commit = commits.get(review.harness.repository.message(edit.commit), edit.commit)
+            diff = review.harness.repository.diff(f"{commit}^", commit, context=0, public=public)
     return ShownEdit(edit, diff, characters_added(diff), cases)
 
 

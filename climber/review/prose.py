@@ -14,7 +14,6 @@ HOW_TO_ACCEPT_SUITE = (
     'It is confirmed on the holdout\'s own cases. If that is enough for you, set [goal] accept = "suite".'
 )
 WILL_GATHER = "More evidence could settle it, so a night with no new winner will gather some."
-NO_CASE_CHANGED = "No dev case is known to have been fixed or broken by this edit alone."
 NONE_BROKEN = "No broken case was traced to it."
 REWRITTEN = (
     "That is what lands. The edits below were found and tested one at a time, and a model then rewrote them "
@@ -112,6 +111,13 @@ def what_changes(candidate: Candidate, edits: Sequence[Candidate], diff: str) ->
     if candidate.kind == "winner" and own and not edits[-1].is_rewrite:
         return f"This {done}: {as_clause(join_titles(by_gain(own), _TITLES))}."
     return f"This {done}: {as_clause(candidate.title)}."
+
+
+def no_case_changed(edit: Candidate) -> str:
+    """An edit may remove a fault from cases that then fail in another way."""
+    said = "No dev case is known to have been fixed or broken by this edit alone."
+    is_screened = edit.state == "stacked" and edit.dev_gain is not None and edit.reason
+    return f"{said} Why the search kept it: {edit.reason}." if is_screened else said
 
 
 def _file_change(file: FileDiff) -> str:

@@ -24,7 +24,7 @@ def trade_rows(packet: ReviewPacket) -> list[tuple[str, ...]]:
 def left_out_lines(packet: ReviewPacket) -> list[str]:
     ranked = _best_first(packet.left_out)
     lines = [
-        f"{s.edit.id}: {s.edit.title.rstrip('.')} ({_gain(s)}, {counted(s.characters, 'character')}). "
+        f"{s.edit.id}: {s.edit.title.rstrip('.')} ({counted(s.characters, 'character')}). "
         f"It was dropped: {s.edit.reason}."
         for s in ranked[:_MOST_LEFT_OUT]
     ]
@@ -45,5 +45,7 @@ def _row(shown: ShownEdit) -> tuple[str, ...]:
 def _gain(shown: ShownEdit) -> str:
     edit = shown.edit
     if edit.dev_gain is None or edit.values:  # That of a setting may be a saving, and not a score.
-        return "no worse, as a rewrite" if edit.is_rewrite else "not measured"
+        fixed, broken = len(shown.cases.fixed), len(shown.cases.broken)
+        cases = f"fixed {counted(fixed, 'case')}, broke {broken:,}" if fixed or broken else "not measured"
+        return "no worse, as a rewrite" if edit.is_rewrite else cases
     return f"{prose.points(edit.dev_gain)} points"

@@ -10,6 +10,17 @@ from climber.store.nights import load_candidates, save_candidates
 from tests.commands import cli
 
 SMALL = ("--budget", 60)
+ONE_FAULT_HIDES_ANOTHER = """
+def answer(request):
+    needed = {"cheese": ["cheese"], "dates": ["cheese", "dates"]}.get(request["input"].split()[0], [])
+    missing = [topic for topic in needed if topic not in open("prompt.md").read()]
+    return {"output": f"lost on {missing[0]}" if missing else "ok"}
+"""
+ON_ONE_LINE = """
+text = open("prompt.md").read()
+rule = "Offer dates." if "cheese" in text else "Sell cheese."
+open("prompt.md", "w").write(text.replace("shop.", f"shop. {rule}"))
+"""
 
 
 def states(project):
@@ -54,6 +65,7 @@ def test_rejecting_an_edit_offers_the_rest_which_then_lands_alone(finished, tmp_
 def test_the_offer_ends_when_the_winner_is_rejected_or_the_edit_reopened(finished):
     said = cli(finished, "reject", "e2", "--reason", "Not this", "--json").json
     assert said["next"] == "climber revise w3 --without e2"
+    assert said["next"] in cli(finished, "review", code=2).stderr
     assert "--without e1 e2" not in cli(finished, "revise", "w3", "--without", "e1", code=2).stderr
     cli(finished, "reopen", "e2", "--reason", "After all")
     assert [kind for kind, *_ in attention(finished)] == ["review"]
@@ -121,3 +133,17 @@ def test_a_stopped_revision_goes_on_with_the_same_winner_and_look(finished, monk
     night = cli(finished, "revise", "w3", "--without", "e1", "--json").json
 
     assert (night["night"], night["winner"]["id"]) == (2, "w4") and night["rollouts"] <= 20
+
+
+def test_a_revisions_packet_shows_no_word_of_the_edit_that_was_left_out(make):
+    project = make(
+        agent=ONE_FAULT_HIDES_ANOTHER,
+        files={"prompt.md": "Run a shop. Be kind.\n", "analyst.py": ON_ONE_LINE},
+    )
+    cli(project, "nightly", "--budget", 200, "--workers", 1)
+    assert "Sell cheese." in project.git("show", cli(project, "review", "e2", "--json").json["commit"])
+
+    cli(project, "revise", "w3", "--without", "e1", *SMALL)
+
+    changed = cli(project, "review", "w4").stdout.partition("What changed")[2].partition("Is it better")[0]
+    assert "Offer dates." in changed and "Sell cheese." not in changed

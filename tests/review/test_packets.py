@@ -126,6 +126,4 @@ def test_the_trade_of_gain_against_text_is_shown_with_what_did_not_pay(finished,
     text = " ".join(cli(finished, "review").stdout.split())
     assert re.search(r"e2 \+25.0 points \+1[12] 1 e1 \+2.0 points \+1[12] 6 ", text)
     for shown in (text, (tmp_path / "page.html").read_text()):
-        assert (
-            "and no evidence" in shown and "+25.0 points" in shown and "e4: Say more (+0.1 points, 1" in shown
-        )
+        assert "and no evidence" in shown and "+25.0 points" in shown and "e4: Say more (1" in shown
