@@ -11,7 +11,7 @@ from climber.proposals.guards import frozen
 from climber.proposals.guards.hunks import Hunk, fingerprint, hunks, text_of
 from climber.proposals.guards.named_strings import changes_only
 from climber.proposals.guards.paths import editable_names, is_editable, path_problem
-from climber.proposals.guards.placeholders import added_placeholders, lost_placeholders
+from climber.proposals.guards.placeholders import added_placeholders, breaks_format, lost_placeholders
 from climber.proposals.guards.quotes import CaseTexts, unescaped
 from climber.proposals.guards.replies import reply_problem
 from climber.util.encoding import decode
@@ -76,6 +76,8 @@ class Guards:
             return f"The edit changes more of {name} than the text of {', '.join(names)}."
         if change.before and (added := added_placeholders(change.path, before, after)):
             return f"{name} gains the template placeholder {one_line(', '.join(added))}, which nothing fills."
+        if breaks_format(change.path, before, after):
+            return f"{name} gains a brace that str.format would take for a placeholder. Write {{{{ and }}}}."
         return None
 
     def _leak(self, changed: list[Hunk]) -> str | None:

@@ -2,8 +2,15 @@
 
 import ast
 import re
+import tomllib
 import warnings
+from collections import defaultdict
+from pathlib import PurePosixPath
+from string import Formatter
 
+import yaml
+
+from climber.domain.case import strings_in
 from climber.proposals.guards.named_strings import paired_strings
 from climber.proposals.guards.paths import is_code
 
@@ -19,6 +26,10 @@ _PLACEHOLDER = re.compile(
     re.VERBOSE,
 )
 _FIELD = re.compile(r"""(?<!\$)\{(?:[A-Za-z_][\w.\[\]]*|\d+)(?:![rsa])?(?::[^{}\s"']*)?\}""")
+# Not the braces of a pattern, a formula or a route, as in "\\d{3}", "x^{n}" and "/orders/{id}".
+_FREE_FIELD = re.compile(rf"(?:(?<=\\n)|(?<![\w}}\])/^])){_FIELD.pattern}")
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+_OTHER_TEMPLATES = (".j2", ".jinja", ".jinja2", ".hbs", ".mustache", ".liquid")
 _LONG_LITERAL = re.compile(r"`[^`]*`")
 
 
@@ -51,6 +62,55 @@ def is_format_string(text: str) -> bool:
     """Whether it is filled by `str.format` or the like, so that a brace of its own has to be doubled."""
     rest, fields = _FIELD.subn("", text.replace("{{", "").replace("}}", ""))
     return fields > 0 and not re.search("[{}]", rest)
+
+
+def breaks_format(path: str, before: str, after: str) -> bool:
+    """Whether a text that `str.format` could fill now has a brace that would make it raise."""
+    if not _FIELD.search(before):
+        return False
+    old, new = _texts(path, before, after)
+    formats = (text for text in old if is_format_string(text) and _FREE_FIELD.search(text))
+    known = {name for text in formats for name in _fields(text) or ()}
+
+    def is_broken(text: str) -> bool:
+        fields = _fields(text)
+        is_filled = known & (_fields("".join(_FIELD.findall(text))) or set())
+        return bool(is_filled) and (fields is None or not fields <= known)
+
+    return sum(map(is_broken, new)) > sum(map(is_broken, old))
+
+
+def _fields(text: str) -> set[str] | None:
+    """As `str.format` reads them. None if it cannot."""
+    try:
+        return {name for _, name, _, _ in Formatter().parse(text) if name is not None}
+    except ValueError:
+        return None
+
+
+def _texts(path: str, before: str, after: str) -> tuple[list[str], list[str]]:
+    """The texts in a file that are each filled by themselves, before and after an edit."""
+    suffix = PurePosixPath(path).suffix.lower()
+    if suffix != ".py":
+        is_other = is_code(path) or suffix in _OTHER_TEMPLATES
+        return ([], []) if is_other else (_values(suffix, before), _values(suffix, after))
+    old, new = defaultdict[str | int, str](str), defaultdict[str | int, str](str)
+    for was, now in paired_strings(path, before, after):
+        if not (was.code or now.code):  # The parser has checked an f-string.
+            old[was.name or was.start] += before[was.start : was.end]
+            new[was.name or was.start] += after[now.start : now.end]
+    return list(old.values()), list(new.values())
+
+
+def _values(suffix: str, text: str) -> list[str]:
+    try:
+        if suffix in (".yaml", ".yml"):
+            return [token.value for token in yaml.scan(text) if isinstance(token, yaml.ScalarToken)]
+        if suffix == ".toml":
+            return list(strings_in(tomllib.loads(text)))
+    except (ValueError, RecursionError, yaml.YAMLError):
+        return []
+    return _JSON_STRING.findall(text) if suffix.startswith(".json") else [text]
 
 
 def _added(before: str, after: str) -> list[str]:

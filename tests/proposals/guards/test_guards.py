@@ -346,3 +346,31 @@ def test_any_text_gets_an_answer(before, after, suffix):
     assert reason is None or (reason.endswith(".") and reason.isprintable())
     assert guards().quoted(changes) == []
     assert len(fingerprint(changes)) == 32
+
+
+@pytest.mark.parametrize("brace", ["{'price': 5}", "{}", "}", "{ a"])
+@pytest.mark.parametrize(
+    ("path", "text", "is_format"),
+    [
+        ("a.py", 'N = {1: 2}\nP = """Greet {name}. Say {{this}}. @"""', True),
+        ("a.py", 'P = "Greet {name}. " + "Be kind. @"', True),
+        ("a.md", "Greet {name}. @", True),
+        ("a.json", '{"system": "Greet\\n{name}. @", "more": {}}', True),
+        ("a.yaml", 'system: "Greet {name}. @"\nmore: {}', True),
+        ("a.toml", 'system = "Greet {name}. @"\nmore = {}', True),
+        ("a.py", 'P = "Greet {name}."\nQ = "Be kind. @"', False),
+        ("a.json", '{"system": "Greet {name}.", "more": "Be kind. @"}', False),
+        ("a.json", '{"description": "Gets /orders/{id}. @"}', False),
+        ("a.md", "Be kind. @", False),
+        ("a.md", r"Codes match \d{3}. @", False),
+        ("a.md", "Greet {{ name }}. @", False),
+        ("a.md", 'Greet {name} with {"a": 1}. @', False),
+        ("a.js", 'p = "Greet {name}. @"', False),
+    ],
+)
+def test_a_format_string_must_stay_one(path, text, is_format, brace):
+    def refusal(added):
+        return guards().refusal(edit(text.replace("@", ""), text.replace("@", f"Use {added} here."), path))
+
+    assert "str.format" in refusal(brace) if is_format else refusal(brace) is None
+    assert not is_format or refusal(brace.replace("{", "{{").replace("}", "}}")) is None
