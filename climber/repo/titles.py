@@ -52,7 +52,8 @@ def as_clause(title: str) -> str:
 
 
 def own_title(edit_id: str, given: str | None, diff: str, taken: Collection[str]) -> str:
-    """The analyst's title, unless there is none or another edit has it. Then the changed words are quoted."""
+    """The analyst's title, unless there is none or another edit has it. Then the changed words are quoted.
+    A title that leaves no room for them gets the edit's id."""
     used, given = set(map(fold, taken)), one_line(given or "", LONGEST_TITLE)
     if given and fold(given) not in used:
         return given
@@ -61,7 +62,7 @@ def own_title(edit_id: str, given: str | None, diff: str, taken: Collection[str]
         title = one_line(f"{given.rstrip('.')}, in {place.partition(' ')[2]}", LONGEST_TITLE)
     elif given and words and verb != "Remove" and LONGEST_TITLE - len(given) - 4 >= _LEAST_QUOTED:
         title = f'{given}: "{one_line(words, LONGEST_TITLE - len(given) - 4)}"'
-    elif words:
+    elif words and (not given or verb == "Remove"):
         title = f'{verb} "{one_line(words, LONGEST_TITLE - len(verb + place) - 4)}" {place}'
     else:
         title = given or f"Change {place}"

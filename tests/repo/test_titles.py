@@ -55,3 +55,8 @@ def test_no_two_titles_are_alike_or_too_long(given_title, texts):
 )
 def test_a_winners_title_names_its_edits(titles, title):
     assert title_of(edits(*titles)) == title
+
+
+def test_a_taken_title_with_no_room_for_a_quotation_is_kept():
+    long = "Say how to give the delivery address to the shipping tool"
+    assert own_title("e7", long, diff("Be kind.\n", "Be kind. Ask.\n"), [long]) == f"{long} (e7)"

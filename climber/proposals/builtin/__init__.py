@@ -87,7 +87,8 @@ def _propose(study: Study, folder: Path) -> Proposal:
                 return Proposal(lesson.title, lesson.reason, tool, risks=tuple(filter(None, risks)))
         if lesson.text:
             homeless[lesson.about] = None
-    has_said = bool(said) or conventions.has_convention(study)
+    has_edit = any(edit.diff and edit.cluster_id == study.brief.cluster.id for edit in study.brief.history)
+    has_said = bool(said) or has_edit or conventions.has_convention(study)
     return Proposal(fault=study.advice or _why_not(study, list(homeless), has_said))
 
 

@@ -38,6 +38,9 @@ from climber.proposals.guards.quotes import phrase
 from climber.util.text import Json, as_text, counted, listed
 
 _PREFIX = re.compile(r"^(?:\w*(?:error|exception)\s*:\s*)+", re.IGNORECASE)
+# Every case may have been written for the same customer.
+_OWNER = re.compile(r"(?i:user|customer|client|account|owner|login|(?:^|_)id$)|I[dD]$")
+_LEAST_FOR_ONE_VALUE = 5  # cases
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,8 @@ def _rules(key: str, wrong: list[WrongValue], calls: list[RightCall], *, is_name
         if is_named and calls:
             yield f"Leave out {name}."
         return
+    if only := is_named and _only_value(key, given, list(giving.values())):
+        yield f"Give {name} as {quote(only)}."
     # A value with other digits is another thing, and not the same thing in another layout.
     layouts = all(v.wanted is None or _digits(v.wanted) == _digits(v.given) for v in wrong)
     if form := forms.form_of(right, given, layouts=layouts):
@@ -141,6 +146,18 @@ def _rules(key: str, wrong: list[WrongValue], calls: list[RightCall], *, is_name
     lowered = any(isinstance(v.wanted, str) and v.given == v.wanted.lower() for v in wrong)
     if lowered and not form and all(isinstance(value, str) and value[:1].isupper() for value in right):
         yield f"Begin {name} with a capital letter."
+
+
+def _only_value(key: str, given: list[Json], calls: list[RightCall]) -> str | None:
+    """The one value that is ever right, where most of the wrong ones differ from it in more than case."""
+    value = calls[0].arguments[key]
+    if len(calls) < _LEAST_FOR_ONE_VALUE or any(call.arguments[key] != value for call in calls):
+        return None
+    if not (isinstance(value, str) and forms.is_label(value)) or PERSONAL.search(key) or _OWNER.search(key):
+        return None
+    is_name = value.istitle() and any(phrase(value) in phrase(call.said) for call in calls)
+    alike = sum(as_text(other).lower() == value.lower() for other in given)
+    return None if is_name or 2 * alike >= len(given) else value
 
 
 def _vocabulary(key: str, wrong: list[WrongValue], calls: list[RightCall]) -> list[str]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from climber.domain.run import Run
+from climber.proposals.briefs import case_of
 from climber.proposals.builtin.keywords import telling_words, words_of
 from climber.proposals.builtin.lessons import Lesson, Study
 from climber.proposals.builtin.requests import (
@@ -27,6 +28,7 @@ _MOST_CALLS = 2  # In a longer run, what the tools return decides the next call 
 
 def missing_call(study: Study) -> Iterator[Lesson]:
     if study.tool:
+        yield from _prerequisite(study, study.tool)
         yield from _route(study, study.tool, study.brief.failures, is_tool=True)
 
 
@@ -69,6 +71,33 @@ def labels(study: Study) -> Iterator[Lesson]:
             yield from _route(study, label, runs, is_tool=False)
 
 
+def _prerequisite(study: Study, name: str) -> Iterator[Lesson]:
+    """Where most failures skip the tool, and go on to one that is expected after it."""
+    brief = study.brief
+    skips = dict.fromkeys((case_of(run), later) for run in brief.failures for later in _went_on_to(run, name))
+    counts, cases = Counter(later for _, later in skips), len(set(map(case_of, brief.failures)))
+    orders = [_due(run) for run in (*brief.passes, *brief.failures)]
+    orders += [list(expected_calls(case)) for case in brief.dev_cases]
+    is_always = {
+        later: all(name in order[: order.index(later)] for order in orders if later in order)
+        for later, count in counts.most_common()
+        if count > 1 and 2 * count >= cases
+    }
+    if later := max(is_always, key=is_always.__getitem__, default=None):
+        first, then = clean(name, 80), clean(later, 80)
+        title = f"Call {first} before {then}"
+        text = f"{title}." if is_always[later] else f"{title} when a request needs both."
+        reason = f"{counted(counts[later], 'failed case')} expected {first} before {then}, and skipped it."
+        yield from (Lesson(about, text, title, reason) for about in (None, later))
+
+
+def _went_on_to(run: Run, name: str) -> list[str]:
+    """The tools that were called and are expected after this one, if it was skipped."""
+    order, made = list(expected_calls(run)), called(run)
+    later = order[order.index(name) :] if name in order and name not in made else []
+    return [tool for tool in later if tool in made]
+
+
 def _route(study: Study, name: str, failures: list[Run], *, is_tool: bool) -> Iterator[Lesson]:
     shown, verb = clean(name, 80), "call" if is_tool else "answer"
     alike = [run for run in study.brief.passes if name in (_due(run) if is_tool else labels_in(run.expected))]
@@ -86,8 +115,9 @@ def _route(study: Study, name: str, failures: list[Run], *, is_tool: bool) -> It
         yield Lesson(None, text, f"Give the prompt examples of when to {verb} {shown}", reason)
     if not (study.may_quote and any(map(request_of, failures))):  # Beside examples, bare words only blur.
         yield from _in_users_words(study, name, failures, alike, reason, is_tool=is_tool)
-    # Only a run that made one call chose between two tools.
-    chosen = [made[0] for run in failures if len(made := called(run)) == 1 and opening_of(run)]
+    # Only a run that made one call, which was not due as well, chose between two tools.
+    single = [(run, made[0]) for run in failures if len(made := called(run)) == 1 and opening_of(run)]
+    chosen = [other for run, other in single if other not in expected_calls(run)]
     for other, count in Counter(chosen).most_common(1) if is_tool else []:
         if other != name and count > 1 and 2 * count >= len(failures):
             text = f"Where both {shown} and {clean(other, 80)} seem to fit a request, prefer {shown}."
@@ -106,9 +136,14 @@ def _in_users_words(
     for case in study.brief.dev_cases:
         is_own = name in (expected_calls(case) if is_tool else labels_in(case.expected))
         (own if is_own else others).add("\n".join(turns_in(case.input)))
-    ranked = telling_words(own - {""}, failed, others - own - {""})
+    others -= {*own, ""}
+    went_elsewhere = not is_tool or any(set(called(run)) - set(expected_calls(run)) for run in direct)
+    if not (others or went_elsewhere):  # Nothing shows that the request decides whether it is called.
+        return
+    ranked = telling_words(own - {""}, failed, others)
     shown, missed = clean(name, 80), frozenset[str]().union(*map(words_of, failed))
-    why = f"{reason} These words set its requests apart from the others."
+    shown_by = "set its requests apart from the others" if others else "are common in its requests"
+    why = f"{reason} These words {shown_by}."
     for about, lead in ((name, "Typical words"), (None, f"Typical words of requests for {shown}")):
         text = next((place.slot.text for _, place in study.harness.places(about)), "")
         # YAML without quotation marks has had its colon and commas replaced.
@@ -117,7 +152,8 @@ def _in_users_words(
         fresh = [word for word in ranked if word not in had and (word in missed or not had)]
         for count in _WORDS_ADDED:
             if missed.intersection(added := fresh[: min(count, max(0, _MOST_WORDS - len(had)))]):
-                title = f"Describe {shown} in {'more of the ' * bool(had)}users' words"
+                how = f"more words: {quote(', '.join(added[:3]))}" if had else "users' words"
+                title = f"Describe {shown} in {how}"
                 said = f"{lead}: {', '.join([*had, *added])}."
                 yield Lesson(about, said, title, why, is_tool, replaces=earlier[0] if earlier else "")
 

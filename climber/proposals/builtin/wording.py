@@ -29,7 +29,11 @@ def clean(text: str, limit: int = LONGEST) -> str:
 
 
 def quote(text: str, limit: int = LONGEST) -> str:
-    return '"' + clean(text, limit).replace('"', "'") + '"'
+    """Between marks that the text does not hold, so that it cannot end its own quotation."""
+    text = clean(text, limit)
+    marks = (mark * count for count in range(1, len(text) + 2) for mark in "\"'`")
+    mark = next(mark for mark in marks if mark not in text)
+    return f"{mark}{text}{mark}"
 
 
 def sentence(text: str) -> str:

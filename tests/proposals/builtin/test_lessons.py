@@ -434,3 +434,54 @@ def test_a_crash_gets_no_edit(folder):
     proposal = propose(folder, [run("Hi", feedback="Traceback", expected="4")], "crash", None)
     assert (proposal.title, rule(folder)) == (None, "")
     assert proposal.fault
+
+
+def test_a_longer_list_of_words_has_a_title_that_names_the_tool_and_the_words(folder):
+    propose(folder, list(map(misrouted, REQUESTS)))
+    proposal = propose(folder, [misrouted("A late courier"), misrouted("The courier is late")])
+    assert proposal.title == 'Describe get_order in more words: "courier, late"'
+    assert description(folder) == "Typical words: parcel, courier, late."
+
+
+def skipping(order):
+    return [run(text, call("other"), expected=[{"name": name} for name in order]) for text in REQUESTS]
+
+
+def test_a_skipped_prerequisite_is_asked_for_and_gets_no_routing_advice(folder):
+    assert attempts(folder, skipping(["get_order", "other"])) == ["Call get_order before other."]
+    assert attempts(folder, skipping(["other", "get_order"])) == []
+
+
+def test_a_prerequisite_that_some_cases_do_without_is_not_asked_of_all(folder):
+    propose(folder, skipping(["get_order", "other"]), dev_cases=[Case("c", "Hi", [{"name": "other"}])])
+    assert rule(folder) == "Call get_order before other when a request needs both."
+
+
+@pytest.mark.parametrize(
+    ("key", "asked", "given", "wanted", "cases", "lesson"),
+    [
+        ("speed", "Send it", "Std", "standard", 5, 'Give speed as "standard".'),
+        ("speed", "Send it", "Std", "standard", 2, "Write speed in lower case."),
+        ("speed", "Send it", "Standard", "standard", 5, "Write speed in lower case."),
+        ("user_id", "Send it", "me", "mia", 5, ""),
+        ("to", "Send it to Maria", "me", "Maria", 5, ""),
+    ],
+)
+def test_the_only_right_value_is_named_unless_it_may_be_a_customers(
+    folder, key, asked, given, wanted, cases, lesson
+):
+    propose(folder, wrong(key, [(f"{asked} {n}", given, wanted) for n in range(cases)]), "wrong_arguments")
+    assert description(folder) == lesson
+
+
+@pytest.mark.parametrize(
+    ("said", "mark"), [('Reply like {"price": 5}', "'"), ("""Don't say "hi" twice""", "`")]
+)
+def test_feedback_is_quoted_unaltered(folder, said, mark):
+    propose(folder, [run(text, feedback=said) for text in REQUESTS], "feedback", None)
+    assert rule(folder) == f"Take care not to earn this feedback again: {mark}{said}{mark}."
+
+
+def test_a_cluster_that_has_had_an_edit_is_not_said_to_have_no_rule(folder):
+    earlier = Attempt("e1", "c1", "Ask first", "+Ask first.", "dropped", None)
+    assert "nothing to add" in propose(folder, [run("Hi")], history=[earlier]).fault
