@@ -243,6 +243,7 @@ class NightContext:
             self.failures.update(in_full=True)
         stack = self.versions.built(self.search.state.stack).snapshot
         self.proposer.history.tonight = self.search.state.results
+        self.proposer.suspects = self.reader.suspects
         edits = self.proposer.propose(targets, stack, self.runner.runs)
         self.save()
         return edits

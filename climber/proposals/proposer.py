@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from typing import cast
 
 from climber.domain.candidate import IN_SEARCH, Candidate, Target
 from climber.domain.case import Case
 from climber.domain.finding import Cluster
 from climber.domain.night import Concern, Night, NightEnding, Progress
-from climber.domain.rule import RULE
+from climber.domain.rule import RULE, Rule
 from climber.domain.run import Run
 from climber.errors import ClimberError, DiskError, OutageError, SetupError, SpendingCapError
 from climber.models import ModelError
 from climber.proposals.briefs import Analyst, Brief, DraftRunner, Studied
+from climber.proposals.guards import fingerprint
 from climber.proposals.history import EditHistory
 from climber.proposals.pairing import Pairing
 from climber.proposals.protected import check_named_strings, guards_for
@@ -40,6 +42,7 @@ from climber.util.text import digest, one_line
 
 _FAILURES_IN_A_ROW = 3
 _REFUSALS_IN_A_ROW = 3
+_REPEATS_IN_A_ROW = 3  # for each different edit that the analyst has written for the cluster
 _PRODUCTION_RUNS = 8
 _BRIEF_BYTES = 16 * 2**20  # of failures, and of passes
 
@@ -68,12 +71,17 @@ class Proposer:
         self._masker = Masker(settings.mask, settings.mask_emails)
         self._recorder = EditRecorder(harness, candidates, self._guards, self._masker, progress, night)
         self._fruitless: Counter[tuple[str, frozenset[str]]] = Counter()
+        self._written: dict[str, set[str]] = defaultdict(set)  # by cluster, the fingerprints of its edits
+        self._repeats: Counter[str] = Counter()  # by cluster, in a row
+        analysts = harness.config.settings.analyst
+        self._is_builtin = not (analysts.model or analysts.command)
         self._errors: list[str] = []  # since the analyst last answered
         self._has_answered = False
         self._production: dict[str, list[str]] = {}  # by cluster
         self._loaded: dict[str, Studied] = {}
         self._is_capped = False
         self.drafts: DraftRunner | None = None  # only in a night
+        self.suspects: Sequence[Rule] = ()  # a night's rules that are not proven, and so not stored
         self.history, self._pairing = EditHistory(journal.store, candidates), Pairing(journal.store)
         self._faults: dict[str, set[str]] = defaultdict(set)  # by cluster, why there was no edit tonight
         self._shown: set[str] = set()
@@ -215,19 +223,23 @@ class Proposer:
             self._load([Target(cluster, list(wanted), [], [])], runs)
             return [runs[run_id] for run_id in wanted if run_id in runs]
 
-        settings = self._harness.config.settings.analyst
-        if not (settings.model or settings.command):  # The built-in analyst reads no more than this.
+        suspects = [rule for rule in self.suspects if rule.signature in cluster.signatures]
+        if self._is_builtin:  # It reads no more than this.
             brief = replace(brief, dev_cases=self._dev_cases)
             if cluster.kind in (RULE, "tool_error", "invalid_arguments"):
                 with self._journal.store.read() as connection:
-                    brief = replace(brief, learnt=load_rules(connection).get(cluster.agent, []))
+                    stored = chain.from_iterable(load_rules(connection).values())
+                # A cluster that is not stored yet names no agent.
+                own = (r for r in stored if r.agent == cluster.agent or r.signature in cluster.signatures)
+                brief = replace(brief, learnt=[*own, *suspects])
             return brief if brief.passes else self._pairing.pair(brief, study)
         cases = [*(str(run.case_id) for run in failures if run.case_id in target.cases), *target.cases]
         if self.drafts and self.drafts.can_run(cases):
             brief = replace(brief, run_draft=partial(self.drafts.run, stack, cases))
         if cluster.model_labelled or cluster.kind == RULE:
             with self._journal.store.read() as connection:
-                rules, check = rules_of(connection, cluster), kept_question(connection, cluster.id)
+                rules = rules_of(connection, cluster) or [rule.words for rule in suspects]
+                check = kept_question(connection, cluster.id)
                 brief = replace(
                     brief, rules=rules, check=check, diagnoses=load_diagnoses(connection, run_ids)
                 )
@@ -278,7 +290,21 @@ class Proposer:
             self._share_cause(brief, proposal.same_cause_as)
             return None
         self._note_fault(target.cluster, proposal.fault, proposal.gave_up)
-        return None if proposal.fault else self._recorder.record(target, brief, proposal, changes, stack)
+        if proposal.fault:
+            return None
+        edit = self._recorder.record(target, brief, proposal, changes, stack)
+        if not self._is_builtin:  # which costs nothing to ask, and may learn more from further cases
+            self._count_repeats(target.cluster, fingerprint(changes), edit)
+        return edit
+
+    def _count_repeats(self, cluster: Cluster, mark: str, edit: Candidate | None) -> None:
+        """An analyst that varies repeats itself by chance, and more often the more that it has written."""
+        written = self._written[cluster.id]
+        is_repeat = mark in written and not (edit and edit.state == "open")
+        self._repeats[cluster.id] = self._repeats[cluster.id] + 1 if is_repeat else 0
+        written.add(mark)
+        if (count := self._repeats[cluster.id]) >= _REPEATS_IN_A_ROW * len(written):
+            self._note_fault(cluster, f"The analyst repeated itself {count} times in a row.", True)
 
     def _note_shown(self, brief: Brief) -> None:
         """So that a backtest that is set up later does not take these runs for its holdout."""
@@ -293,6 +319,7 @@ class Proposer:
         cluster = brief.cluster
         if edit_id := brief.edit_with_same_cause(name):
             self.history.share_cause(cluster, edit_id)
+            self._note_fault(cluster, None, False)
             self._progress.note(f"  {cluster.id} has the cause that {edit_id} is meant to mend.")
         else:
             fault = f'The analyst named "{one_line(name)}" as the same cause, but no such edit could mend it.'

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.model_server import Fail, ModelServer, Say, call
 from tests.nightly.scripted_analyst import MODEL, is_rewrite
 from tests.projects import Project
@@ -165,3 +167,45 @@ def test_a_rule_learnt_from_traces_is_written_into_a_named_string(tmp_path, cli)
     [edit] = cli("propose", "--json", cwd=project.root).json["candidates"]
     taught = source.replace("ordered.", "ordered. Call check_stock before ship.")
     assert project.git("show", f"{edit['branch']}:prompts.py") == taught.strip()
+
+
+SHIPPER = """
+def answer(request):
+    is_told = 'speed set to "standard"' in open("prompt.md").read()
+    speed = "standard" if is_told or int(request["input"].split()[1]) % 3 else "express"
+    function = {"name": "ship", "arguments": json.dumps({"speed": speed})}
+    messages = [
+        {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+    ]
+    return {"output": speed, "messages": [*messages, {"role": "assistant", "content": "Done."}]}
+"""
+SILENT_GRADER = """
+import json, sys
+for line in sys.stdin:
+    print(json.dumps({"score": int(json.loads(line)["output"] == "standard")}), flush=True)
+"""
+
+
+def test_a_rule_that_a_night_only_suspects_becomes_an_instruction(tmp_path, cli):
+    cases = "".join(json.dumps({"id": f"c{n}", "input": f"Send {n}"}) + "\n" for n in range(24))
+    files = {"grader.py": SILENT_GRADER, "cases.jsonl": cases}
+    project = Project(tmp_path / "project", files=files, agent=SHIPPER, analyst=None)
+    night = cli("nightly", "--json", "--seed", "1", "--workers", "1", cwd=project.root).json
+    assert 'speed set to "standard"' in project.git("show", f"{night['winner']['branch']}:prompt.md")
+
+
+@pytest.mark.parametrize(("lines", "asked"), [("AAAAAAAAAA", 4), ("AAABBBABCC", 10)])
+def test_only_an_analyst_that_does_not_vary_loses_its_attempts(tmp_path, cli, monkeypatch, lines, asked):
+    # In a longer night, each new failing case starts that count again.
+    monkeypatch.setattr("climber.proposals.proposer._REFUSALS_IN_A_ROW", 99)
+    script = f"""
+with open({str(tmp_path / "project.briefs")!r}, "a+") as asked, open("prompt.md", "a") as prompt:
+    print(1, file=asked)
+    asked.seek(0)
+    print("Mind rule", {lines!r}[len(asked.readlines()) - 1] + ".", file=prompt)
+"""
+    files = {"analyst.py": script, "prompt.md": "know apples\nknow bread\nknow cheese\n"}
+    project = Project(tmp_path / "project", files=files, night={"attempts": 10})
+    cli("nightly", "--seed", "1", "--workers", "1", cwd=project.root)
+    assert len(project.briefs()) == asked
