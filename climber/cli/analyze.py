@@ -244,7 +244,7 @@ def _show(store: Store, scope: Scope, cluster: Cluster, limit: int, as_json: boo
     if not cluster.actionable and cluster.state != "muted" and cluster.fault not in (None, *EDITABLE_FAULTS):
         say(f"So it gets no edits. If that is wrong, run `climber clusters {cluster.id} --unmute`.")
     if no_edit:
-        say(f"No edit was written for it. {no_edit}")
+        say(f"When it was last asked, the analyst wrote no edit. {no_edit}")
     say()
     print_table(
         ("Run", "Step", "What happened"), [(run, at, one_line(text or "", 200)) for run, at, text in rows]
