@@ -4,7 +4,6 @@ import ast
 import re
 import tomllib
 import warnings
-from collections import defaultdict
 from pathlib import PurePosixPath
 from string import Formatter
 
@@ -26,8 +25,10 @@ _PLACEHOLDER = re.compile(
     re.VERBOSE,
 )
 _FIELD = re.compile(r"""(?<!\$)\{(?:[A-Za-z_][\w.\[\]]*|\d+)(?:![rsa])?(?::[^{}\s"']*)?\}""")
-# Not the braces of a pattern, a formula or a route, as in "\\d{3}", "x^{n}" and "/orders/{id}".
-_FREE_FIELD = re.compile(rf"(?:(?<=\\n)|(?<![\w}}\])/^])){_FIELD.pattern}")
+# One that stands as a word, and not in a pattern, a formula or a route: "\\d{3}", "x^{n}", "/orders/{id}".
+_FREE_FIELD = re.compile(rf"""(?:(?<=\\[nt])|(?<![^\s"'(])){_FIELD.pattern}""")
+_FILLED_OTHERWISE = re.compile(r"""\{\{ \w[\w.]* \}\}|\{%|\.replace\(\s*["']\{""")
+_BEFORE_DOCSTRING = re.compile(r":\s*\n\s*\Z")
 _JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 _OTHER_TEMPLATES = (".j2", ".jinja", ".jinja2", ".hbs", ".mustache", ".liquid")
 _LONG_LITERAL = re.compile(r"`[^`]*`")
@@ -49,10 +50,12 @@ def lost_placeholders(path: str, before: str, after: str) -> list[str]:
 def added_placeholders(path: str, before: str, after: str) -> list[str]:
     """An edit that also changes code may fill them itself."""
     if not is_code(path):
-        return _added(before, after)
+        texts = _values(PurePosixPath(path).suffix.lower(), before) if "{{" in after else []
+        return _added(before, after, is_format=any(map(is_format_string, [before, *texts])))
     added = set()
     for was, now in paired_strings(path, before, after) if placeholders(after) else []:
-        new = _added(before[was.start : was.end], after[now.start : now.end])
+        old = before[was.start : was.end]
+        new = _added(old, after[now.start : now.end], is_format=is_format_string(old))
         # The language itself fills a string that holds code, from names that the file may well have.
         added |= {name for name in new if not now.code or not _is_known(name, before)}
     return sorted(added)
@@ -65,8 +68,10 @@ def is_format_string(text: str) -> bool:
 
 
 def breaks_format(path: str, before: str, after: str) -> bool:
-    """Whether a text that `str.format` could fill now has a brace that would make it raise."""
-    if not _FIELD.search(before):
+    """Whether a text that `str.format` could fill now has a brace that would make it raise.
+
+    In doubt it is not, since a rollout shows such a crash, and nothing shows a wrong refusal."""
+    if not _FIELD.search(before) or _FILLED_OTHERWISE.search(before):
         return False
     old, new = _texts(path, before, after)
     formats = (text for text in old if is_format_string(text) and _FREE_FIELD.search(text))
@@ -81,11 +86,14 @@ def breaks_format(path: str, before: str, after: str) -> bool:
 
 
 def _fields(text: str) -> set[str] | None:
-    """As `str.format` reads them. None if it cannot."""
+    """As `str.format` reads them. None if it cannot, or would take JSON for a field's format."""
     try:
-        return {name for _, name, _, _ in Formatter().parse(text) if name is not None}
+        fields = [(name, spec or "") for _, name, spec, _ in Formatter().parse(text) if name is not None]
     except ValueError:
         return None
+    return (
+        None if any(re.search(r"""\s|["']""", spec) for _, spec in fields) else {name for name, _ in fields}
+    )
 
 
 def _texts(path: str, before: str, after: str) -> tuple[list[str], list[str]]:
@@ -94,12 +102,13 @@ def _texts(path: str, before: str, after: str) -> tuple[list[str], list[str]]:
     if suffix != ".py":
         is_other = is_code(path) or suffix in _OTHER_TEMPLATES
         return ([], []) if is_other else (_values(suffix, before), _values(suffix, after))
-    old, new = defaultdict[str | int, str](str), defaultdict[str | int, str](str)
-    for was, now in paired_strings(path, before, after):
-        if not (was.code or now.code):  # The parser has checked an f-string.
-            old[was.name or was.start] += before[was.start : was.end]
-            new[was.name or was.start] += after[now.start : now.end]
-    return list(old.values()), list(new.values())
+    pairs = [
+        (before[was.start : was.end], after[now.start : now.end])
+        for was, now in paired_strings(path, before, after)
+        # The parser has checked an f-string.
+        if not (was.code or now.code or _BEFORE_DOCSTRING.search(before[max(0, was.start - 200) : was.start]))
+    ]
+    return [old for old, _ in pairs], [new for _, new in pairs]
 
 
 def _values(suffix: str, text: str) -> list[str]:
@@ -113,12 +122,12 @@ def _values(suffix: str, text: str) -> list[str]:
     return _JSON_STRING.findall(text) if suffix.startswith(".json") else [text]
 
 
-def _added(before: str, after: str) -> list[str]:
+def _added(before: str, after: str, *, is_format: bool) -> list[str]:
     had = placeholders(before)
     # "$HOME" and "%s" are plain text, except among placeholders of their kind.
     kinds = ("{", "${", "%(", *(known[0] for known in had))
     added = (new for new in placeholders(after) - had if new.startswith(kinds))
-    return sorted(new for new in added if not (new.startswith("{{") and is_format_string(before)))
+    return sorted(new for new in added if not (new.startswith("{{") and is_format))
 
 
 def _is_known(placeholder: str, code: str) -> bool:

@@ -348,12 +348,16 @@ def test_any_text_gets_an_answer(before, after, suffix):
     assert len(fingerprint(changes)) == 32
 
 
-@pytest.mark.parametrize("brace", ["{'price': 5}", "{}", "}", "{ a"])
+@pytest.mark.parametrize("brace", ["{'price': 5}", "{}", "}", "{ a", "{name: 'Bob'}"])
 @pytest.mark.parametrize(
     ("path", "text", "is_format"),
     [
         ("a.py", 'N = {1: 2}\nP = """Greet {name}. Say {{this}}. @"""', True),
-        ("a.py", 'P = "Greet {name}. " + "Be kind. @"', True),
+        ("a.py", 'P = "Greet {name}. ".format(name=1) + "Be kind. @"', False),
+        ("a.py", 'P = "Greet {name}. @".replace("{name}", n)', False),
+        ("a.py", 'def greet():\n    """Greets {name}. @"""', False),
+        ("a.md", "Hi {{ name }}. Sign as {agent}. @", False),
+        ("a.md", "Gets /orders?id={id}, or `{ticket}`, or .{8}. @", False),
         ("a.md", "Greet {name}. @", True),
         ("a.json", '{"system": "Greet\\n{name}. @", "more": {}}', True),
         ("a.yaml", 'system: "Greet {name}. @"\nmore: {}', True),
