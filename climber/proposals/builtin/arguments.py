@@ -39,7 +39,7 @@ from climber.util.text import Json, as_text, counted, listed
 
 _PREFIX = re.compile(r"^(?:\w*(?:error|exception)\s*:\s*)+", re.IGNORECASE)
 # Every case may have been written for the same customer.
-_OWNER = re.compile(r"(?i:user|customer|client|account|owner|login|(?:^|_)id$)|I[dD]$")
+_OWNER = re.compile(r"(?i:user|customer|client|account|owner|login|passw|secret|token|(?:^|_)id$)|I[dD]$")
 _LEAST_FOR_ONE_VALUE = 5  # cases
 
 
@@ -155,7 +155,8 @@ def _only_value(key: str, given: list[Json], calls: list[RightCall]) -> str | No
         return None
     if not (isinstance(value, str) and forms.is_label(value)) or PERSONAL.search(key) or _OWNER.search(key):
         return None
-    is_name = value.istitle() and any(phrase(value) in phrase(call.said) for call in calls)
+    is_said = all(phrase(value) in phrase(call.said) for call in calls)
+    is_name = is_said or not (value.islower() or value.isupper())
     alike = sum(as_text(other).lower() == value.lower() for other in given)
     return None if is_name or 2 * alike >= len(given) else value
 

@@ -28,7 +28,7 @@ _MOST_CALLS = 2  # In a longer run, what the tools return decides the next call 
 
 def missing_call(study: Study) -> Iterator[Lesson]:
     if study.tool:
-        yield from _prerequisite(study, study.tool)
+        yield from _companion(study, study.tool)
         yield from _route(study, study.tool, study.brief.failures, is_tool=True)
 
 
@@ -71,31 +71,33 @@ def labels(study: Study) -> Iterator[Lesson]:
             yield from _route(study, label, runs, is_tool=False)
 
 
-def _prerequisite(study: Study, name: str) -> Iterator[Lesson]:
-    """Where most failures skip the tool, and go on to one that is expected after it."""
+def _companion(study: Study, name: str) -> Iterator[Lesson]:
+    """Where most failures skip the tool, and call another that is expected with it. Expected calls are in no
+    order, so only passing runs can show one."""
     brief = study.brief
-    skips = dict.fromkeys((case_of(run), later) for run in brief.failures for later in _went_on_to(run, name))
-    counts, cases = Counter(later for _, later in skips), len(set(map(case_of, brief.failures)))
-    orders = [_due(run) for run in (*brief.passes, *brief.failures)]
-    orders += [list(expected_calls(case)) for case in brief.dev_cases]
+    skips = dict.fromkeys((case_of(run), other) for run in brief.failures for other in _without(run, name))
+    counts, cases = Counter(other for _, other in skips), len(set(map(case_of, brief.failures)))
+    dues = [_due(run) for run in (*brief.passes, *brief.failures)]
+    dues += [list(expected_calls(case)) for case in brief.dev_cases]
     is_always = {
-        later: all(name in order[: order.index(later)] for order in orders if later in order)
-        for later, count in counts.most_common()
+        other: all(name in due for due in dues if other in due)
+        for other, count in counts.most_common()
         if count > 1 and 2 * count >= cases
     }
-    if later := max(is_always, key=is_always.__getitem__, default=None):
-        first, then = clean(name, 80), clean(later, 80)
-        title = f"Call {first} before {then}"
-        text = f"{title}." if is_always[later] else f"{title} when a request needs both."
-        reason = f"{counted(counts[later], 'failed case')} expected {first} before {then}, and skipped it."
-        yield from (Lesson(about, text, title, reason) for about in (None, later))
+    if other := max(is_always, key=is_always.__getitem__, default=None):
+        both = (made for made in map(called, brief.passes) if name in made and other in made)
+        orders = {"before" if made.index(name) < made.index(other) else "after" for made in both}
+        skipped, made = clean(name, 80), clean(other, 80)
+        title = f"Call {skipped} {orders.pop() if len(orders) == 1 else 'as well as'} {made}"
+        text = f"{title}." if is_always[other] else f"{title} when a request needs both."
+        reason = f"{counted(counts[other], 'failed case')} expected both tools, and called only {made}."
+        yield from (Lesson(about, text, title, reason) for about in (None, other))
 
 
-def _went_on_to(run: Run, name: str) -> list[str]:
-    """The tools that were called and are expected after this one, if it was skipped."""
-    order, made = list(expected_calls(run)), called(run)
-    later = order[order.index(name) :] if name in order and name not in made else []
-    return [tool for tool in later if tool in made]
+def _without(run: Run, name: str) -> list[str]:
+    """The expected tools that were called, if this one was expected too and skipped."""
+    due, made = expected_calls(run), called(run)
+    return [tool for tool in due if tool in made] if name in due and name not in made else []
 
 
 def _route(study: Study, name: str, failures: list[Run], *, is_tool: bool) -> Iterator[Lesson]:

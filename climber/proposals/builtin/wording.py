@@ -32,7 +32,7 @@ def quote(text: str, limit: int = LONGEST) -> str:
     """Between marks that the text does not hold, so that it cannot end its own quotation."""
     text = clean(text, limit)
     marks = (mark * count for count in range(1, len(text) + 2) for mark in "\"'`")
-    mark = next(mark for mark in marks if mark not in text)
+    mark = next(mark for mark in marks if mark not in text and mark[0] not in (text[:1], text[-1:]))
     return f"{mark}{text}{mark}"
 
 

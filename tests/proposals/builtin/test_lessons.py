@@ -447,14 +447,20 @@ def skipping(order):
     return [run(text, call("other"), expected=[{"name": name} for name in order]) for text in REQUESTS]
 
 
-def test_a_skipped_prerequisite_is_asked_for_and_gets_no_routing_advice(folder):
-    assert attempts(folder, skipping(["get_order", "other"])) == ["Call get_order before other."]
-    assert attempts(folder, skipping(["other", "get_order"])) == []
+def test_a_skipped_tool_is_asked_for_and_gets_no_routing_advice(folder):
+    assert attempts(folder, skipping(["get_order", "other"])) == ["Call get_order as well as other."]
 
 
-def test_a_prerequisite_that_some_cases_do_without_is_not_asked_of_all(folder):
+@pytest.mark.parametrize(("step", "word"), [(1, "before"), (-1, "after")])
+def test_the_order_of_two_tools_is_that_of_passing_runs_and_not_of_the_expected_calls(folder, step, word):
+    passes = [run("Hi", *[call("get_order"), call("other")][::step])]
+    propose(folder, skipping(["get_order", "other"]), passes=passes)
+    assert rule(folder) == f"Call get_order {word} other."
+
+
+def test_a_tool_that_some_cases_do_without_is_not_asked_of_all(folder):
     propose(folder, skipping(["get_order", "other"]), dev_cases=[Case("c", "Hi", [{"name": "other"}])])
-    assert rule(folder) == "Call get_order before other when a request needs both."
+    assert rule(folder) == "Call get_order as well as other when a request needs both."
 
 
 @pytest.mark.parametrize(
@@ -465,6 +471,9 @@ def test_a_prerequisite_that_some_cases_do_without_is_not_asked_of_all(folder):
         ("speed", "Send it", "Standard", "standard", 5, "Write speed in lower case."),
         ("user_id", "Send it", "me", "mia", 5, ""),
         ("to", "Send it to Maria", "me", "Maria", 5, ""),
+        ("to", "Send it", "me", "Maria", 5, ""),
+        ("guest", "I am mia", "me", "mia", 5, ""),
+        ("password", "Send it", "me", "hunter", 5, ""),
     ],
 )
 def test_the_only_right_value_is_named_unless_it_may_be_a_customers(
