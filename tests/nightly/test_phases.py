@@ -302,8 +302,10 @@ def test_a_hunk_that_mends_some_cases_stays_only_if_that_pays_for_its_length(cha
                 yield self.state.edits["e99"]
 
     goal = GoalSettings(characters_per_point=characters_per_point)
-    stacks = [Padded(seed, {"fault 0": ["whole"]}, 0, allowance=900).night(goal) for seed in range(10)]
-    assert stacks == [[kept]] * 10
+    worlds = [Padded(seed, {"fault 0": ["whole"]}, 0, allowance=900) for seed in range(10)]
+    assert [world.night(goal) for world in worlds] == [[kept]] * 10
+    for edits in (world.state.edits for world in worlds if kept == "shorter"):
+        assert edits["e99"].dev_gain != edits["e1"].dev_gain
 
 
 def test_an_edit_no_longer_needs_a_partner_that_was_spare():

@@ -30,10 +30,11 @@ def shrink(search: Search, without_hunks: WithoutHunks) -> None:
         whole = state.edits[waiting.pop(0)]
         if shorter := _replace_by_shorter(search, whole, without_hunks):
             waiting.append(shorter.id)
+    review(search, may_drop=False)  # A shorter edit may gain less than the whole did.
     search.trials.record_trade(_trade(search))
 
 
-def review(search: Search) -> None:
+def review(search: Search, *, may_drop: bool = True) -> None:
     """Brings each cluster's gain up to date with the later samples, and drops edits that those disprove."""
     state = search.state
     for cluster in state.mended():
@@ -52,7 +53,7 @@ def review(search: Search) -> None:
             is_disproved = weigh(search, cluster, pool).effects.chance(edits, "help") < 0.5
         for edit in kept:
             state.edits[edit].dev_gain = gain * (state.gain(edit) / before if before else 1 / len(kept))
-            if is_disproved and edit in state.stack:
+            if may_drop and is_disproved and edit in state.stack:
                 state.edits[edit].may_combine = True
                 search.drop(edit, found.record(edits), alone=True)
 
@@ -83,7 +84,7 @@ def _replace_by_shorter(search: Search, whole: Candidate, without_hunks: Without
         version = state.stack - {whole.id} | {shorter.id}
         can_run = runner.workable(version) == version and not runner.obstacle(version)
         if can_run and search.dispatcher.drive([_does_as_well(search, whole, version)])[0]:
-            runner.move(whole, "superseded", f"{shorter.id} is shorter, and does as well")
+            runner.move(whole, "superseded", f"{shorter.id} is shorter, and does about as well")
             runner.move(shorter, "stacked", f"it is {whole.id} less a hunk that did not pay for its length")
             state.stack = version
             search.replace_partner(whole.id, shorter.id)
