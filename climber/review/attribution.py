@@ -54,7 +54,7 @@ def changed_cases(outcomes: Sequence[CaseOutcome], edits: Sequence[Candidate]) -
         if case in quoted or len({outcome.passed for outcome in own}) == 1:
             continue
         ran = frozenset().union(*(outcome.version for outcome in own))
-        shifts = {key: _shift(own, frozenset([key])) for key in ran}
+        shifts = {group: _shift(own, group) for group in {groups.get(key, frozenset([key])) for key in ran}}
         most, least = max(shifts.values(), default=0), min(shifts.values(), default=0)
         best, worst = ([key for key in shifts if shifts[key] == shift] for shift in (most, least))
         gains = {key: _gain(own, groups[key], shown) for key in ran & shown}
@@ -62,9 +62,9 @@ def changed_cases(outcomes: Sequence[CaseOutcome], edits: Sequence[Candidate]) -
         for edit in (edit for edit in edits if edit.id in ran):
             is_meant = case in edit.cases or not clusters.isdisjoint([edit.cluster_id, *edit.also_fixes])
             leads = is_meant and _LEAST_SHIFT < gains[edit.id] == max(gains.values())
-            if leads or (most > _LEAST_SHIFT and best == [edit.id]):
+            if leads or (most > _LEAST_SHIFT and best == [groups[edit.id]]):
                 changed[edit.id].fixed.append(case)
-            elif least < -_LEAST_SHIFT and worst == [edit.id] and gains[edit.id] < 0:
+            elif least < -_LEAST_SHIFT and worst == [groups[edit.id]] and gains[edit.id] < 0:
                 changed[edit.id].broken.append(case)
     return changed
 

@@ -50,8 +50,11 @@ def test_edits_that_always_ran_together_share_only_what_they_were_written_for():
 
 def test_a_pair_shares_the_cases_that_neither_half_fixes_alone():
     outcomes = runs("own", base="f", e1="fff", e2="fff", e1_e2="pp")
+    outcomes += [*runs("other", base="f", e1_e2="pp"), *runs("harmed", base="pp", e1_e2="ff")]
     edits = [edit("e1", cases=["own"], needs=["e2"]), edit("e2", cases=["own"], needs=["e1"])]
-    assert changed_cases(outcomes, edits) == {"e1": ChangedCases(["own"]), "e2": ChangedCases(["own"])}
+    assert changed_cases(outcomes, edits) == dict.fromkeys(
+        ["e1", "e2"], ChangedCases(["own", "other"], ["harmed"])
+    )
 
 
 def test_an_edit_keeps_a_case_that_a_dropped_edit_fixed_too():
