@@ -45,7 +45,7 @@ def _row(shown: ShownEdit) -> tuple[str, ...]:
 def _gain(shown: ShownEdit) -> str:
     edit = shown.edit
     if edit.dev_gain is None or edit.values:  # That of a setting may be a saving, and not a score.
-        fixed, broken = len(shown.cases.fixed), len(shown.cases.broken)
-        cases = f"fixed {counted(fixed, 'case')}, broke {broken:,}" if fixed or broken else "not measured"
-        return "no worse, as a rewrite" if edit.is_rewrite else cases
+        sides = ("fixed", shown.cases.fixed), ("broke", shown.cases.broken)
+        cases = ", ".join(f"{verb} {counted(len(ids), 'case')}" for verb, ids in sides if ids)
+        return "no worse, as a rewrite" if edit.is_rewrite else cases or "not measured"
     return f"{prose.points(edit.dev_gain)} points"
