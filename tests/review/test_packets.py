@@ -132,5 +132,5 @@ def test_the_trade_of_gain_against_text_is_shown_with_what_did_not_pay(finished,
 def test_an_edit_with_no_estimate_of_its_gain_shows_the_cases_that_it_fixed(finished):
     with Store(finished.root / ".climber").write() as connection:
         save_candidates(connection, [replace(c, dev_gain=None) for c in load_candidates(connection)])
-    fixed = cli(finished, "review", "--json").json["edits"][0]["dev_fixed"]
+    fixed = cli(finished, "review", "--json").json["explanations"][0]["dev_fixed"]
     assert fixed[1:] and re.search(rf"e1 +fixed {len(fixed)} cases +\+", cli(finished, "review").stdout)
