@@ -47,13 +47,15 @@ def review(search: Search, *, may_drop: bool = True) -> None:
         if not any(found.symptom.counts(edits)):  # They were screened on runs that this search lacks.
             continue
         before, gain = sum(map(state.gain, kept)), expected_gain(search, found, edits)
-        is_disproved = found.effects.chance(edits, "help") < 0.5 and not state.results.deterministic
+        is_disproved = (
+            may_drop and found.effects.chance(edits, "help") < 0.5 and not state.results.deterministic
+        )
         if is_disproved:  # unless by the runs beside other edits, which their screen counted too
             pool = [*kept, *pool_of(search, symptom_of(state, cluster))][: policy.MAX_POOL]
             is_disproved = weigh(search, cluster, pool).effects.chance(edits, "help") < 0.5
         for edit in kept:
             state.edits[edit].dev_gain = gain * (state.gain(edit) / before if before else 1 / len(kept))
-            if may_drop and is_disproved and edit in state.stack:
+            if is_disproved and edit in state.stack:
                 state.edits[edit].may_combine = True
                 search.drop(edit, found.record(edits), alone=True)
 
