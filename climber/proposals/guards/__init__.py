@@ -8,10 +8,11 @@ from climber.domain.candidate import Change
 from climber.domain.case import Case
 from climber.proposals import syntax
 from climber.proposals.guards import frozen
+from climber.proposals.guards.format_strings import breaks_format
 from climber.proposals.guards.hunks import Hunk, fingerprint, hunks, text_of
 from climber.proposals.guards.named_strings import changes_only
 from climber.proposals.guards.paths import editable_names, is_editable, path_problem
-from climber.proposals.guards.placeholders import added_placeholders, breaks_format, lost_placeholders
+from climber.proposals.guards.placeholders import added_placeholders, lost_placeholders
 from climber.proposals.guards.quotes import CaseTexts, unescaped
 from climber.proposals.guards.replies import reply_problem
 from climber.util.encoding import decode

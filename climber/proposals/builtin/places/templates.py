@@ -3,7 +3,8 @@
 import re
 
 from climber.proposals.builtin.places.tree import Slot
-from climber.proposals.guards.placeholders import is_format_string, placeholders
+from climber.proposals.guards.format_strings import is_format_string
+from climber.proposals.guards.placeholders import placeholders
 
 
 def inert(sentence: str, slot: Slot) -> str:
