@@ -57,7 +57,7 @@ def changed_cases(outcomes: Sequence[CaseOutcome], edits: Sequence[Candidate]) -
         shifts = {group: _shift(own, group) for group in {groups.get(key, frozenset([key])) for key in ran}}
         most, least = max(shifts.values(), default=0), min(shifts.values(), default=0)
         best, worst = ([key for key in shifts if shifts[key] == shift] for shift in (most, least))
-        gains = {key: _gain(own, groups[key], shown) for key in ran & shown}
+        gains = {key: _shift(own, groups[key], shown) for key in ran & shown}
         clusters = {outcome.cluster_id for outcome in own if outcome.cluster_id}
         for edit in (edit for edit in edits if edit.id in ran):
             is_meant = case in edit.cases or not clusters.isdisjoint([edit.cluster_id, *edit.also_fixes])
@@ -69,16 +69,16 @@ def changed_cases(outcomes: Sequence[CaseOutcome], edits: Sequence[Candidate]) -
     return changed
 
 
-def _shift(outcomes: Sequence[CaseOutcome], edits: EditSet) -> float:
-    """One case's pass rate with all of these edits, less that without. 0 unless it ran both ways."""
-    with_all, without = (
-        [o.passed for o in outcomes if (edits <= o.version) == side] for side in (True, False)
-    )
-    return fmean(with_all) - fmean(without) if with_all and without else 0.0
+def _shift(outcomes: Sequence[CaseOutcome], edits: EditSet, shown: EditSet | None = None) -> float:
+    """One case's pass rate with all of these edits, less that without. 0 unless it ran both ways.
 
-
-def _gain(outcomes: Sequence[CaseOutcome], edits: EditSet, shown: EditSet) -> float:
-    """An edit that is not shown may have mended or broken the case too. Its runs count only for want of
+    An edit that is not `shown` may have mended or broken the case too, so its runs count only for want of
     others."""
-    sides = ([o for o in outcomes if (edits <= o.version) == side] for side in (True, False))
-    return _shift([o for side in sides for o in [o for o in side if o.version <= shown] or side], edits)
+    rates = []
+    for has_all in (True, False):
+        side = [outcome for outcome in outcomes if (edits <= outcome.version) == has_all]
+        if not side:
+            return 0.0
+        preferred = [outcome for outcome in side if shown is None or outcome.version <= shown]
+        rates.append(fmean(outcome.passed for outcome in preferred or side))
+    return rates[0] - rates[1]
