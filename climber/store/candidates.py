@@ -31,8 +31,6 @@ class CandidateStore:
 
     @classmethod
     def load(cls, journal: Journal, branches: Iterable[str] = ()) -> Self:
-        if not journal.store.path.exists():  # Reading it would first make an empty one, which is slow.
-            return cls(journal, [], branches)
         with journal.store.read() as connection:
             return cls(journal, load_candidates(connection), branches)
 
